@@ -1,0 +1,180 @@
+//! What every transport promises to the layer above.
+//!
+//! A *packet* is a kind byte and a string of bytes of any length. Packets to one peer arrive
+//! whole, once and in order; a transport cuts them into pieces as it likes. Nothing here blocks
+//! but [`Sleeper::sleep`].
+
+use std::io;
+use std::time::Duration;
+
+use crate::Peer;
+
+/// The first piece of a packet holds at least this many bytes, or else the whole packet, so a
+/// header of up to this length is never split.
+pub const FIRST_PIECE: usize = 64;
+
+/// Where a buffer's bytes live.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Memory {
+    #[default]
+    Host,
+}
+
+/// Bytes to send, which need not lie in one piece.
+pub trait Body {
+    fn size(&self) -> usize;
+
+    /// All the bytes, if they lie in one piece of host memory.
+    fn as_slice(&self) -> Option<&[u8]>;
+
+    /// Fills `into` with the bytes from `offset` on.
+    fn read(&self, offset: usize, into: &mut [u8]);
+}
+
+impl Body for [u8] {
+    #[inline]
+    fn size(&self) -> usize {
+        self.len()
+    }
+
+    #[inline]
+    fn as_slice(&self) -> Option<&[u8]> {
+        Some(self)
+    }
+
+    #[inline]
+    fn read(&self, offset: usize, into: &mut [u8]) {
+        into.copy_from_slice(&self[offset..offset + into.len()]);
+    }
+}
+
+/// A packet on its way out. The receiver sees `header` and `body` as one string.
+pub struct Packet<'a, B: Body + ?Sized> {
+    pub kind: u8,
+    /// At most [`FIRST_PIECE`] bytes.
+    pub header: &'a [u8],
+    pub body: &'a B,
+}
+
+impl<B: Body + ?Sized> Packet<'_, B> {
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.header.len() + self.body.size()
+    }
+}
+
+/// How far [`Transport::send`] got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Sent {
+    /// The packet will arrive without another call by the sender, and its body may be reused.
+    Whole,
+    /// There is no room for more, or no connection yet. The next packet offered for this peer
+    /// must be the same one, with this cursor. Zero means that nothing has left.
+    Until(usize),
+}
+
+/// Receives what a transport delivers.
+pub trait Sink {
+    /// A packet of `size` bytes begins with `piece`.
+    fn begin(&mut self, from: Peer, kind: u8, size: usize, piece: &[u8]);
+
+    /// The unfinished packet from this peer goes on with `piece`.
+    fn more(&mut self, from: Peer, piece: &[u8]);
+
+    /// Memory into which the next bytes of the unfinished packet may be written directly. It is
+    /// not empty and never reaches past the packet's end.
+    fn landing(&mut self, from: Peer) -> Option<&mut [u8]>;
+
+    /// The first `bytes` of the last [`landing`](Sink::landing) were filled.
+    fn landed(&mut self, from: Peer, bytes: usize);
+
+    /// Nothing more can be exchanged with this peer. `why` is a sentence for the user that names
+    /// the peer, the cause and the remedy.
+    fn lost(&mut self, peer: Peer, why: String);
+}
+
+/// What the channel to one peer is good at. Only the side that asks acts on it, so the two ends
+/// need not agree.
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    /// Up to this size, sending a message unasked beats waiting for its receiver.
+    pub eager_limit: usize,
+    /// From this size on, [`DirectAccess`] beats packets.
+    pub direct_from: usize,
+}
+
+impl Default for Capabilities {
+    fn default() -> Self {
+        Self { eager_limit: 64 << 10, direct_from: usize::MAX }
+    }
+}
+
+/// Copies between this process's memory and a peer's, in one step.
+pub trait DirectAccess {
+    /// Fills `into` from the peer's memory at `address`.
+    fn get(&mut self, peer: Peer, address: u64, into: &mut [u8]) -> io::Result<()>;
+
+    /// Writes `data` to the peer's memory at `address`, which the peer has named for the purpose.
+    fn put(&mut self, peer: Peer, address: u64, data: &[u8]) -> io::Result<()>;
+
+    /// Opens a share of a copy to the peer and returns its ticket. Exactly one of
+    /// [`withdraw`](Self::withdraw) here and [`accept`](Self::accept) there succeeds for it.
+    fn offer(&mut self, peer: Peer) -> u64;
+
+    /// Takes the last offer back, unless the peer has accepted it.
+    fn withdraw(&mut self, peer: Peer, ticket: u64) -> bool;
+
+    /// Takes up the peer's offer, unless it has been withdrawn.
+    fn accept(&mut self, peer: Peer, ticket: u64) -> bool;
+}
+
+/// Waits for a transport without borrowing it, so that other threads can use it meanwhile.
+pub trait Sleeper {
+    /// Returns once there may be work, after [`Transport::interrupt`], or at the limit.
+    fn sleep(self, limit: Duration);
+}
+
+/// Moves packets to and from peers, connecting to each on first use.
+pub trait Transport {
+    type Sleeper: Sleeper;
+
+    /// Sends as much of the packet as there is room for. `cursor` is zero for a new packet.
+    /// A failure is reported by a later [`poll`](Self::poll), through [`Sink::lost`].
+    fn send<B: Body + ?Sized>(&mut self, to: Peer, packet: &Packet<B>, cursor: usize) -> Sent;
+
+    /// Delivers a bounded amount of what has arrived, and says whether anything happened.
+    fn poll(&mut self, sink: &mut impl Sink) -> bool;
+
+    /// Shows `take` the next packet from one peer, if it lies ready in one piece, and consumes it
+    /// if `take` says so. Returns `None` while nothing has come, and `Some(false)` if the caller
+    /// should turn to [`poll`](Self::poll).
+    #[inline]
+    fn take_next(&mut self, _from: Peer, _take: impl FnOnce(u8, &[u8]) -> bool) -> Option<bool> {
+        Some(false)
+    }
+
+    fn capabilities(&self, _peer: Peer) -> Capabilities {
+        Capabilities::default()
+    }
+
+    /// Direct access to the peer's memory, if that has been found to work.
+    fn direct(&mut self, _peer: Peer) -> Option<&mut dyn DirectAccess> {
+        None
+    }
+
+    /// Whether a connection is being made, so that silence proves nothing yet.
+    fn is_connecting(&self) -> bool {
+        false
+    }
+
+    /// Asks to be woken by arrivals and by room for unfinished sends. The caller must then retry
+    /// those sends and poll once more before it sleeps, and call [`disarm`](Self::disarm) after.
+    fn arm(&mut self) -> Self::Sleeper;
+
+    fn disarm(&mut self);
+
+    /// Ends the sleep of another thread of this process.
+    fn interrupt(&mut self);
+}

@@ -1,0 +1,1 @@
+//! Internal to Candor MPI: collective algorithms and reduction operators.

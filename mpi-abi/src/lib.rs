@@ -1,0 +1,1 @@
+//! Internal to Candor MPI: the C interface, generic over the ABI.

@@ -1,0 +1,1 @@
+//! Internal to Candor MPI: what ranks and their launcher share.

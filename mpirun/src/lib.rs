@@ -1,0 +1,1 @@
+//! Internal to Candor MPI: the launcher and the compiler wrappers.

@@ -1,0 +1,135 @@
+//! The one error type: an MPI error class and a sentence.
+
+use std::fmt;
+
+macro_rules! classes {
+    ($($variant:ident $name:literal $meaning:literal,)*) => {
+        /// The error classes of the MPI standard. Each ABI gives them its own numbers.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Class {
+            $(#[doc = $meaning] $variant,)*
+        }
+
+        impl Class {
+            pub const ALL: &[Class] = &[$(Class::$variant,)*];
+
+            /// The standard's name, such as `MPI_ERR_RANK`.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Class::$variant => concat!("MPI_ERR_", $name),)*
+                }
+            }
+
+            pub fn meaning(self) -> &'static str {
+                match self {
+                    $(Class::$variant => $meaning,)*
+                }
+            }
+        }
+    };
+}
+
+classes! {
+    Buffer "BUFFER" "invalid buffer",
+    Count "COUNT" "invalid count",
+    Type "TYPE" "invalid datatype",
+    Tag "TAG" "invalid tag",
+    Comm "COMM" "invalid communicator",
+    Rank "RANK" "invalid rank",
+    Request "REQUEST" "invalid request",
+    Root "ROOT" "invalid root",
+    Group "GROUP" "invalid group",
+    Op "OP" "invalid operator",
+    Topology "TOPOLOGY" "invalid topology",
+    Dims "DIMS" "invalid dimensions",
+    Arg "ARG" "invalid argument",
+    Unknown "UNKNOWN" "unknown error",
+    Truncate "TRUNCATE" "message truncated",
+    Other "OTHER" "error of no other class",
+    Intern "INTERN" "fault inside the MPI library",
+    Pending "PENDING" "request still pending",
+    InStatus "IN_STATUS" "see the error in each status",
+    Access "ACCESS" "permission denied",
+    Amode "AMODE" "invalid file access mode",
+    Assert "ASSERT" "invalid assertion",
+    BadFile "BAD_FILE" "invalid file name",
+    Base "BASE" "invalid base address",
+    Conversion "CONVERSION" "data conversion failed",
+    Disp "DISP" "invalid displacement",
+    DupDatarep "DUP_DATAREP" "data representation already registered",
+    FileExists "FILE_EXISTS" "file exists",
+    FileInUse "FILE_IN_USE" "file in use",
+    File "FILE" "invalid file handle",
+    InfoKey "INFO_KEY" "invalid info key",
+    InfoNokey "INFO_NOKEY" "no such info key",
+    InfoValue "INFO_VALUE" "invalid info value",
+    Info "INFO" "invalid info object",
+    Io "IO" "input or output failed",
+    Keyval "KEYVAL" "invalid attribute key",
+    Locktype "LOCKTYPE" "invalid lock type",
+    Name "NAME" "service name not published",
+    NoMem "NO_MEM" "out of memory",
+    NotSame "NOT_SAME" "processes disagree on a collective call",
+    NoSpace "NO_SPACE" "no space left",
+    NoSuchFile "NO_SUCH_FILE" "no such file",
+    Port "PORT" "invalid port name",
+    Quota "QUOTA" "quota exceeded",
+    ReadOnly "READ_ONLY" "read-only file or file system",
+    RmaAttach "RMA_ATTACH" "memory cannot be attached",
+    RmaConflict "RMA_CONFLICT" "conflicting accesses to a window",
+    RmaRange "RMA_RANGE" "access outside the window",
+    RmaShared "RMA_SHARED" "memory cannot be shared",
+    RmaSync "RMA_SYNC" "wrong synchronisation of one-sided calls",
+    Service "SERVICE" "invalid service name",
+    Size "SIZE" "invalid size",
+    Spawn "SPAWN" "processes could not be started",
+    UnsupportedDatarep "UNSUPPORTED_DATAREP" "unsupported data representation",
+    UnsupportedOperation "UNSUPPORTED_OPERATION" "unsupported operation",
+    Win "WIN" "invalid window",
+    RmaFlavor "RMA_FLAVOR" "wrong flavour of window",
+    ProcAborted "PROC_ABORTED" "a peer process is gone",
+    ValueTooLarge "VALUE_TOO_LARGE" "value too large to store",
+    Session "SESSION" "invalid session",
+    Errhandler "ERRHANDLER" "invalid error handler",
+    Abi "ABI" "ABI mismatch",
+}
+
+/// What went wrong, between whom, and what to do about it.
+///
+/// It is one pointer wide, so that a `Result` costs the fast path nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Box<(Class, String)>);
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    #[cold]
+    #[inline(never)]
+    pub fn new(class: Class, sentence: impl fmt::Display) -> Self {
+        Self(Box::new((class, sentence.to_string())))
+    }
+
+    pub fn class(&self) -> Class {
+        self.0.0
+    }
+
+    pub fn sentence(&self) -> &str {
+        &self.0.1
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.sentence())
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Makes an [`Error`]: `error!(Rank, "there is no rank {rank}")`.
+#[macro_export]
+macro_rules! error {
+    ($class:ident, $($sentence:tt)+) => {
+        $crate::Error::new($crate::Class::$class, format_args!($($sentence)+))
+    };
+}

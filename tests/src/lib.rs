@@ -1,0 +1,1 @@
+//! Internal to Candor MPI: multi-process tests and the simulator.
