@@ -1,1 +1,4 @@
 //! Internal to Candor MPI: the launcher and the compiler wrappers.
+
+pub mod binding;
+pub mod plan;

@@ -1,0 +1,209 @@
+//! Settings: one table behind `--mca`, `OMPI_MCA_*`, `CANDOR_*`, the help and the manual.
+
+mod table;
+mod value;
+
+use std::ffi::OsStr;
+use std::fmt;
+
+pub use table::{Setting, Settings, TABLE};
+pub use value::{Bytes, Transports, Value};
+
+use crate::spelling::closest;
+
+const OUR_PREFIX: &str = "CANDOR_";
+const MCA_PREFIXES: [&str; 2] = ["OMPI_MCA_", "PRTE_MCA_"];
+
+/// A value that its setting cannot take.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BadValue(String);
+
+impl fmt::Display for BadValue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for BadValue {}
+
+/// What became of the names that were given.
+#[derive(Default)]
+pub struct Given {
+    /// The settings that were given a value, even if it is the default.
+    pub known: Vec<&'static Setting>,
+    /// Names that mean nothing here, as they were written.
+    pub ignored: Vec<String>,
+    /// A sentence for each ignored name that looks like a slip of the keyboard.
+    pub warnings: Vec<String>,
+}
+
+impl Setting {
+    /// Looks a name or an alias up, in either case.
+    pub fn named(name: &str) -> Option<&'static Setting> {
+        TABLE.iter().find(|setting| setting.names().any(|n| n.eq_ignore_ascii_case(name)))
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'static str> {
+        [self.name].into_iter().chain(self.aliases.iter().copied())
+    }
+
+    /// Its environment variable.
+    pub fn variable(&self) -> String {
+        variable_for(self.name)
+    }
+}
+
+fn variable_for(name: &str) -> String {
+    format!("{OUR_PREFIX}{}", name.to_ascii_uppercase())
+}
+
+impl Settings {
+    /// Reads this process's environment.
+    pub fn from_env() -> Result<(Self, Given), BadValue> {
+        let (mut settings, mut given) = (Self::default(), Given::default());
+        settings.read_variables(std::env::vars_os(), &mut given)?;
+        Ok((settings, given))
+    }
+
+    /// Applies the variables that are settings. `CANDOR_*` wins over `OMPI_MCA_*`.
+    pub fn read_variables(
+        &mut self,
+        variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
+        given: &mut Given,
+    ) -> Result<(), BadValue> {
+        let mut ours = Vec::new();
+        for (variable, value) in variables {
+            let Some(variable) = variable.as_ref().to_str() else { continue };
+            let value = || value.as_ref().to_string_lossy();
+            if variable.starts_with(OUR_PREFIX) {
+                ours.push((variable.to_owned(), value().into_owned()));
+            } else if let Some(prefix) = MCA_PREFIXES.iter().find(|&&p| variable.starts_with(p)) {
+                self.give(prefix, &variable[prefix.len()..], &value(), given)?;
+            }
+        }
+        // An empty variable is how shells and job scripts unset one.
+        ours.iter().filter(|(_, value)| !value.is_empty()).try_for_each(|(variable, value)| {
+            self.give(OUR_PREFIX, &variable[OUR_PREFIX.len()..], value, given)
+        })
+    }
+
+    /// Applies `--mca name value`.
+    pub fn read_mca(&mut self, name: &str, value: &str, given: &mut Given) -> Result<(), BadValue> {
+        self.give("--mca ", name, value, given)
+    }
+
+    fn give(
+        &mut self,
+        prefix: &str,
+        name: &str,
+        value: &str,
+        given: &mut Given,
+    ) -> Result<(), BadValue> {
+        let (our_name, our_value) = translate(name, value.trim());
+        let Some(setting) = Setting::named(our_name) else {
+            if let Some(near) = closest(name, TABLE.iter().flat_map(Setting::names))
+                .filter(|near| prefix == OUR_PREFIX || is_slip(name, near))
+            {
+                let near = if prefix == OUR_PREFIX { near.to_uppercase() } else { near.into() };
+                let warning = format!("{prefix}{name} is no setting; did you mean {prefix}{near}?");
+                given.warnings.push(warning);
+            }
+            given.ignored.push(format!("{prefix}{name}"));
+            return Ok(());
+        };
+        (setting.write)(self, our_value).map_err(|expected| {
+            BadValue(format!("{prefix}{name} cannot be {value:?}: {expected}"))
+        })?;
+        if !given.known.iter().any(|known| known.name == setting.name) {
+            given.known.push(setting);
+        }
+        Ok(())
+    }
+
+    /// A setting's value, spelt so that it reads back the same.
+    pub fn value_of(&self, setting: &Setting) -> String {
+        (setting.read)(self)
+    }
+
+    /// The names and values that all ranks must share.
+    pub fn agreed(&self) -> impl Iterator<Item = (&'static str, String)> {
+        TABLE.iter().filter(|s| s.must_agree).map(|setting| (setting.name, self.value_of(setting)))
+    }
+}
+
+/// Open MPI has a thousand names, some a letter from ours (`mtl`, `oob_tcp_if_include`). Those differ
+/// in their first word, which is the framework.
+fn is_slip(typed: &str, near: &str) -> bool {
+    typed.get(..3) == near.get(..3)
+}
+
+/// Open MPI settings whose values are spelt differently from ours.
+fn translate<'a>(name: &'a str, value: &'a str) -> (&'a str, &'a str) {
+    let single_copy = |on| ("single_copy", if on { "on" } else { "off" });
+    match name {
+        "btl_vader_single_copy_mechanism" | "btl_sm_single_copy_mechanism" => {
+            single_copy(!matches!(value, "none" | "emulated"))
+        }
+        "smsc" => single_copy(value.contains("cma") != value.starts_with('^')),
+        _ => (name, value),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(variables: &[(&str, &str)]) -> Result<(Settings, Given), BadValue> {
+        let (mut settings, mut given) = (Settings::default(), Given::default());
+        settings.read_variables(variables.iter().copied(), &mut given)?;
+        Ok((settings, given))
+    }
+
+    #[test]
+    fn our_variables_win_over_open_mpi_ones() {
+        let (settings, given) = read(&[
+            ("CANDOR_BTL", "tcp"),
+            ("OMPI_MCA_btl", "vader"),
+            ("OMPI_MCA_plm_rsh_agent", "rsh"),
+            ("OMPI_MCA_btl_vader_single_copy_mechanism", "none"),
+            ("CANDOR_CHECK", ""),
+        ])
+        .unwrap();
+        assert_eq!(settings.btl, Transports { sm: false, tcp: true });
+        assert_eq!(settings.remote_shell, "rsh");
+        assert!(!settings.single_copy && !settings.check);
+        assert_eq!(given.known.len(), 3);
+    }
+
+    #[test]
+    fn only_near_misses_are_warned_of() {
+        let (_, given) = read(&[
+            ("CANDOR_STAL_LIMIT", "1"),
+            ("CANDOR_HOME", "/opt"),
+            ("OMPI_MCA_mtl", "^ofi"),
+            ("OMPI_MCA_oob_tcp_if_include", "eth0"),
+        ])
+        .unwrap();
+        assert_eq!(given.ignored.len(), 4);
+        assert_eq!(
+            given.warnings,
+            ["CANDOR_STAL_LIMIT is no setting; did you mean CANDOR_STALL_LIMIT?"]
+        );
+    }
+
+    #[test]
+    fn a_bad_value_names_its_variable_and_the_remedy() {
+        let error = read(&[("CANDOR_CHECK", "maybe")]).err().unwrap();
+        assert_eq!(error.to_string(), "CANDOR_CHECK cannot be \"maybe\": give on or off");
+    }
+
+    #[test]
+    fn defaults_read_back() {
+        let mut settings = Settings::default();
+        for setting in TABLE {
+            let value = settings.value_of(setting);
+            settings.read_mca(setting.name, &value, &mut Given::default()).unwrap();
+        }
+        assert_eq!(settings, Settings::default());
+    }
+}

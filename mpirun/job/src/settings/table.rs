@@ -1,0 +1,95 @@
+//! Every setting, declared once. `docs/settings.md` is held against this table by a test.
+
+use std::time::Duration;
+
+use super::value::{Bytes, Transports, Value};
+
+/// One row of the table.
+pub struct Setting {
+    pub name: &'static str,
+    /// What Open MPI calls it, where that differs.
+    pub aliases: &'static [&'static str],
+    /// The kind of value, in words.
+    pub kind: &'static str,
+    /// Whether all ranks of a job must have the same value.
+    pub must_agree: bool,
+    help: &'static str,
+    pub(super) read: fn(&Settings) -> String,
+    pub(super) write: fn(&mut Settings, &str) -> Result<(), String>,
+}
+
+impl Setting {
+    pub fn help(&self) -> &'static str {
+        self.help.trim_start()
+    }
+}
+
+macro_rules! settings {
+    (@agree) => { false };
+    (@agree must_agree) => { true };
+    ($($(#[doc = $help:literal])+
+       $name:ident $(| $alias:ident)*: $type:ty = $default:expr $(, $agree:ident)?;)*) => {
+        /// The values in force in one process.
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct Settings {
+            $($(#[doc = $help])+ pub $name: $type,)*
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($name: $default,)* }
+            }
+        }
+
+        pub static TABLE: &[Setting] = &[$(Setting {
+            name: stringify!($name),
+            aliases: &[$(stringify!($alias)),*],
+            kind: <$type as Value>::KIND,
+            must_agree: settings!(@agree $($agree)?),
+            help: concat!($($help),+),
+            read: |settings| settings.$name.spell(),
+            write: |settings, text| Value::parse(text).map(|value| settings.$name = value),
+        },)*];
+    };
+}
+
+settings! {
+    /// Transports to use (`sm`, `tcp`, `self`), or after `^` those to avoid.
+    btl: Transports = Transports::ALL, must_agree;
+    /// Use only these interfaces or subnets for TCP, such as `eth0,10.1.0.0/16`.
+    btl_tcp_if_include: Vec<String> = Vec::new();
+    /// Never use these interfaces or subnets for TCP.
+    btl_tcp_if_exclude: Vec<String> = Vec::new();
+    /// How long to try a peer's addresses before giving up on it.
+    btl_tcp_connect_timeout: Duration = Duration::from_secs(30);
+    /// Copy large messages straight between processes, where the kernel allows it.
+    single_copy: bool = true;
+    /// Memory that a rank spends on messages that it has not asked for yet. Past it, senders wait.
+    eager_budget: Bytes = Bytes(256 << 20);
+    /// Make standard sends synchronous and overlapping buffers an error, as `mpirun --check` does.
+    check: bool = false, must_agree;
+    /// Say what is started where, and which transport each pair of ranks uses.
+    verbose: bool = false;
+
+    /// Report ranks that have waited this long in one call. The job goes on.
+    stall_report: Option<Duration> = Some(Duration::from_secs(60));
+    /// Report this soon when all ranks are blocked and only their other threads could free them.
+    stall_report_blocked: Option<Duration> = Some(Duration::from_secs(10));
+    /// End the job once a rank has waited this long in one call.
+    stall_limit: Option<Duration> = None;
+
+    /// The hostfile to use when the command line names no hosts.
+    hostfile | orte_default_hostfile | prte_default_hostfile: String = String::new();
+    /// The default for `--map-by`.
+    map_by | rmaps_base_mapping_policy | rmaps_default_mapping_policy: String = String::new();
+    /// The default for `--rank-by`.
+    rank_by | rmaps_base_ranking_policy | rmaps_default_ranking_policy: String = String::new();
+    /// The default for `--bind-to`.
+    bind_to | hwloc_base_binding_policy | hwloc_default_binding_policy: String = String::new();
+    /// The command that logs in to another host.
+    remote_shell | plm_rsh_agent | plm_ssh_agent | orte_rsh_agent: String = "ssh".to_owned();
+    /// More arguments for that command, such as `-p 2222`.
+    remote_shell_args | plm_rsh_args | plm_ssh_args: String = String::new();
+    /// How long another host may take to log in and answer.
+    launch_timeout: Duration = Duration::from_secs(30);
+}

@@ -1,0 +1,146 @@
+//! Binding ranks to CPUs. The launcher states a policy; each agent resolves it on its own host.
+
+mod cpu_set;
+mod policy;
+mod topology;
+
+pub use cpu_set::CpuSet;
+pub use policy::{Binding, Spread, Target};
+pub use topology::Level;
+use topology::{Sysfs, Topology};
+
+/// Where one host's ranks run.
+#[derive(Debug, PartialEq, Eq)]
+pub struct HostBinding {
+    /// Each local rank's CPUs, or `None` where it may use all that the agent may.
+    pub cpus: Vec<Option<CpuSet>>,
+    /// Whether the ranks outnumber their CPUs, or the cgroup's quota of them.
+    pub crowded: bool,
+    allowed: CpuSet,
+}
+
+impl HostBinding {
+    /// One line for `--report-bindings`.
+    pub fn report(&self, local_rank: usize, rank: u32, host: &str) -> String {
+        let spell = |cpus: &CpuSet| format!("CPU{} {cpus}", if cpus.len() == 1 { "" } else { "s" });
+        match &self.cpus[local_rank] {
+            Some(cpus) => format!("rank {rank} on {host} is bound to {}", spell(cpus)),
+            None => {
+                format!("rank {rank} on {host} is not bound: it may use {}", spell(&self.allowed))
+            }
+        }
+    }
+}
+
+fn host_topology() -> impl Topology {
+    Sysfs::of_this_host()
+}
+
+impl Binding {
+    /// Chooses CPUs for the `ranks` of this host, among those that this process may use.
+    pub fn resolve(&self, ranks: usize) -> Result<HostBinding, String> {
+        let allowed = allowed_cpus()?;
+        let cpus = self.assign(&host_topology(), &allowed, ranks)?;
+        let used = CpuSet::union(cpus.iter().map(|cpus| cpus.as_ref().unwrap_or(&allowed)));
+        let crowded = ranks > used.len() || (ranks > 1 && ranks > cpu_quota());
+        Ok(HostBinding { cpus, crowded, allowed })
+    }
+
+    /// How many parts at `level` this process may use.
+    pub fn count_parts(&self, level: Level) -> Result<usize, String> {
+        Ok(host_topology().divide(&self.usable(&allowed_cpus()?)?, level).len())
+    }
+
+    fn usable(&self, allowed: &CpuSet) -> Result<CpuSet, String> {
+        self.within.as_ref().map_or_else(|| Ok(allowed.clone()), |wanted| grant(wanted, allowed))
+    }
+
+    fn assign(
+        &self,
+        topology: &impl Topology,
+        allowed: &CpuSet,
+        ranks: usize,
+    ) -> Result<Vec<Option<CpuSet>>, String> {
+        let usable = self.usable(allowed)?;
+        let cpus = match (&self.target, self.spread) {
+            (Target::Nothing, _) => vec![usable; ranks],
+            (Target::Share, _) if ranks > usable.len() => vec![usable; ranks],
+            (Target::Listed(sets), _) => {
+                let granted = sets.iter().cycle().take(ranks).map(|set| grant(set, &usable));
+                granted.collect::<Result<_, _>>()?
+            }
+            (_, spread) => {
+                let (domains, at_a_time) = match spread {
+                    Some(Spread { over, at_a_time }) => {
+                        (topology.divide_by_nearness(&usable, over), at_a_time as usize)
+                    }
+                    None => (vec![usable.clone()], 1),
+                };
+                let domain_of = |rank: usize| rank / at_a_time % domains.len();
+                let mut cpus = vec![CpuSet::default(); ranks];
+                for (index, domain) in domains.iter().enumerate() {
+                    let guests: Vec<_> =
+                        (0..ranks).filter(|&rank| domain_of(rank) == index).collect();
+                    let sets = match self.target {
+                        Target::Parts(level, count) => {
+                            parts(topology, &usable, domain, level, count as usize, guests.len())
+                        }
+                        _ => shares(topology, domain, guests.len()),
+                    };
+                    guests.into_iter().zip(sets).for_each(|(rank, set)| cpus[rank] = set);
+                }
+                cpus
+            }
+        };
+        // A rank that was asked to be bound is reported as bound, even to everything.
+        let asked = matches!(self.target, Target::Parts(..) | Target::Listed(_));
+        Ok(cpus.into_iter().map(|set| Some(set).filter(|set| asked || set != allowed)).collect())
+    }
+}
+
+/// Cuts `domain` into one share for each guest: of whole cores if there are enough.
+fn shares(topology: &impl Topology, domain: &CpuSet, guests: usize) -> Vec<CpuSet> {
+    if guests <= 1 || guests > domain.len() {
+        return vec![domain.clone(); guests];
+    }
+    let mut units = topology.divide_by_nearness(domain, Level::Core);
+    if units.len() < guests {
+        units = units.iter().flat_map(|core| topology.divide(core, Level::Thread)).collect();
+    }
+    let start = |guest: usize| guest * units.len() / guests;
+    (0..guests).map(|guest| CpuSet::union(&units[start(guest)..start(guest + 1)])).collect()
+}
+
+/// Gives each guest the next `count` parts that touch `domain`, starting over when they run out.
+fn parts(
+    topology: &impl Topology,
+    usable: &CpuSet,
+    domain: &CpuSet,
+    level: Level,
+    count: usize,
+    guests: usize,
+) -> Vec<CpuSet> {
+    if guests == 0 {
+        return Vec::new();
+    }
+    let mut parts = topology.divide_by_nearness(usable, level);
+    parts.retain(|part| !part.intersection(domain).is_empty());
+    let count = count.min(parts.len());
+    let nth = |index: usize| &parts[index % parts.len()];
+    (0..guests).map(|guest| CpuSet::union((guest * count..(guest + 1) * count).map(nth))).collect()
+}
+
+fn grant(wanted: &CpuSet, allowed: &CpuSet) -> Result<CpuSet, String> {
+    Some(wanted.intersection(allowed)).filter(|granted| !granted.is_empty()).ok_or_else(|| {
+        format!("cannot bind to CPUs {wanted}: this job may use only CPUs {allowed} here")
+    })
+}
+
+fn allowed_cpus() -> Result<CpuSet, String> {
+    CpuSet::allowed().map_err(|error| format!("cannot ask which CPUs this job may use: {error}"))
+}
+
+/// How many CPUs' worth of time this process may use, its cgroup's quota included.
+pub fn cpu_quota() -> usize {
+    std::thread::available_parallelism().map_or(usize::MAX, usize::from)
+}

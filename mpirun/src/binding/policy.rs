@@ -1,0 +1,123 @@
+//! The user's wishes about binding, before any host has been looked at.
+
+use std::fmt;
+use std::str::FromStr;
+
+use candor_job::spelling::{closest, did_you_mean};
+
+use super::{CpuSet, Level};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Binding {
+    pub target: Target,
+    /// The parts of a host that its ranks are dealt to, from `--map-by`.
+    pub spread: Option<Spread>,
+    /// Use no CPUs but these, from `--cpu-set`.
+    pub within: Option<CpuSet>,
+}
+
+/// What each rank is bound to.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Target {
+    /// An equal share of the cores, or nothing if there are too few.
+    #[default]
+    Share,
+    Nothing,
+    /// So many neighbouring parts.
+    Parts(Level, u32),
+    /// One set for each rank in turn.
+    Listed(Vec<CpuSet>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Spread {
+    pub over: Level,
+    /// How many ranks in a row a part gets before the next has its turn.
+    pub at_a_time: u32,
+}
+
+/// The value of `--bind-to`.
+impl FromStr for Target {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const WORDS: [&str; 5] = ["none", "share", "user", "board", "machine"];
+        const ALWAYS_SO: [&str; 3] = ["overload-allowed", "if-supported", "oversubscribe"];
+        let text = text.trim().to_ascii_lowercase();
+        let (name, rest) = text.split_once(':').unwrap_or((&text, ""));
+        let Some(level) = Level::named(name) else {
+            return match name {
+                "share" => Ok(Self::Share),
+                "none" | "board" | "machine" => Ok(Self::Nothing),
+                "user" => listed(rest),
+                _ => {
+                    let names = Level::NAMES.map(|(name, _)| name).into_iter().chain(WORDS);
+                    Err(format!(
+                        "give none, hwthread, core, l2cache, l3cache, numa or package{}",
+                        did_you_mean(closest(name, names))
+                    ))
+                }
+            };
+        };
+        let mut qualifiers =
+            rest.split([':', ',']).filter(|q| !q.is_empty() && !ALWAYS_SO.contains(q));
+        qualifiers.try_fold(Self::Parts(level, 1), |_, qualifier| match qualifier.parse() {
+            Ok(count @ 1..) => Ok(Self::Parts(level, count)),
+            _ => Err(format!("{qualifier:?} is not a count, as in {name}:2")),
+        })
+    }
+}
+
+/// MPICH's `user:0+1,2-3`.
+fn listed(list: &str) -> Result<Target, String> {
+    let set = |item: &str| item.replace('+', ",").parse().ok().filter(|s: &CpuSet| !s.is_empty());
+    let sets: Option<_> = list.split(',').map(set).collect();
+    sets.map(Target::Listed).ok_or_else(|| "list each rank's CPUs, as in user:0+1,2+3".into())
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Share => f.write_str("share"),
+            Self::Nothing => f.write_str("none"),
+            Self::Parts(level, count) => write!(f, "{}:{count}", level.name()),
+            Self::Listed(sets) => {
+                let sets: Vec<_> =
+                    sets.iter().map(|set| set.to_string().replace(',', "+")).collect();
+                write!(f, "user:{}", sets.join(","))
+            }
+        }
+    }
+}
+
+/// The form in which it travels to an agent.
+impl fmt::Display for Binding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.target)?;
+        if let Some(Spread { over, at_a_time }) = self.spread {
+            write!(f, " spread={}:{at_a_time}", over.name())?;
+        }
+        self.within.iter().try_for_each(|cpus| write!(f, " within={cpus}"))
+    }
+}
+
+impl FromStr for Binding {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut binding = Self::default();
+        for word in text.split(' ') {
+            match word.split_once('=') {
+                Some(("within", cpus)) => binding.within = Some(cpus.parse()?),
+                Some(("spread", parts)) => match parts.parse()? {
+                    Target::Parts(over, at_a_time) => {
+                        binding.spread = Some(Spread { over, at_a_time });
+                    }
+                    _ => return Err(format!("ranks cannot be spread over {parts:?}")),
+                },
+                _ => binding.target = word.parse()?,
+            }
+        }
+        Ok(binding)
+    }
+}

@@ -1,0 +1,134 @@
+//! Which CPUs share a core, a cache, a NUMA node or a package.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::CpuSet;
+
+/// A part of a host that ranks can be spread over or bound to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    Thread,
+    Core,
+    L1,
+    L2,
+    L3,
+    Numa,
+    Package,
+}
+
+impl Level {
+    /// Each level's own name comes before its synonyms.
+    pub const NAMES: [(&str, Level); 14] = [
+        ("hwthread", Level::Thread),
+        ("core", Level::Core),
+        ("l1cache", Level::L1),
+        ("l2cache", Level::L2),
+        ("l3cache", Level::L3),
+        ("numa", Level::Numa),
+        ("package", Level::Package),
+        ("thread", Level::Thread),
+        ("l1", Level::L1),
+        ("l2", Level::L2),
+        ("l3", Level::L3),
+        ("cache", Level::L3),
+        ("numanode", Level::Numa),
+        ("socket", Level::Package),
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::NAMES.iter().find(|(known, _)| *known == name).map(|&(_, level)| level)
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].0
+    }
+}
+
+pub trait Topology {
+    /// The CPUs that share `level` with `cpu`, if the host says.
+    fn sharing(&self, cpu: u32, level: Level) -> Option<CpuSet>;
+
+    /// Cuts `cpus` into the parts at `level`, in the order of their first CPUs.
+    fn divide(&self, cpus: &CpuSet, level: Level) -> Vec<CpuSet> {
+        let mut parts: Vec<CpuSet> = Vec::new();
+        for cpu in cpus.iter() {
+            if parts.iter().any(|part| part.contains(cpu)) {
+                continue;
+            }
+            // Where the host is silent, each CPU is a core and all share the rest.
+            let sharing = match level {
+                Level::Thread => None,
+                Level::Core | Level::L1 | Level::L2 => self.sharing(cpu, level),
+                Level::L3 | Level::Numa | Level::Package => {
+                    self.sharing(cpu, level).or_else(|| Some(cpus.clone()))
+                }
+            };
+            let free = |other: &u32| !parts.iter().any(|part| part.contains(*other));
+            let others = sharing.map(|set| set.intersection(cpus)).unwrap_or_default();
+            parts.push(others.iter().filter(free).chain([cpu]).collect());
+        }
+        parts
+    }
+
+    /// Like `divide`, but parts that are near each other come together, however the CPUs are
+    /// numbered.
+    fn divide_by_nearness(&self, cpus: &CpuSet, level: Level) -> Vec<CpuSet> {
+        let enclosing: &[Level] = match level {
+            _ if cpus.len() <= 2 => &[],
+            Level::Thread => &[Level::Package, Level::Numa, Level::Core],
+            Level::Core | Level::L1 | Level::L2 | Level::L3 => &[Level::Package, Level::Numa],
+            Level::Numa | Level::Package => &[],
+        };
+        let mut parts = self.divide(cpus, level);
+        for &outer in enclosing.iter().rev() {
+            let outer = self.divide(cpus, outer);
+            parts.sort_by_cached_key(|part| {
+                outer.iter().position(|whole| !whole.intersection(part).is_empty())
+            });
+        }
+        parts
+    }
+}
+
+/// The kernel's view. Files are read on demand, since launch time matters.
+pub struct Sysfs(PathBuf);
+
+impl Sysfs {
+    pub fn of_this_host() -> Self {
+        Self("/sys/devices/system".into())
+    }
+
+    fn cache(&self, cpu: &Path, level: &str) -> Option<CpuSet> {
+        let says = |path: PathBuf, word| fs::read_to_string(path).is_ok_and(|t| t.trim() == word);
+        let cache = entries(&cpu.join("cache"), "index").find(|cache| {
+            says(cache.join("level"), level) && !says(cache.join("type"), "Instruction")
+        })?;
+        read_list(&cache.join("shared_cpu_list"))
+    }
+}
+
+impl Topology for Sysfs {
+    fn sharing(&self, cpu: u32, level: Level) -> Option<CpuSet> {
+        let directory = self.0.join(format!("cpu/cpu{cpu}"));
+        match level {
+            Level::Thread => Some([cpu].into_iter().collect()),
+            Level::Core => read_list(&directory.join("topology/thread_siblings_list")),
+            Level::L1 => self.cache(&directory, "1"),
+            Level::L2 => self.cache(&directory, "2"),
+            Level::L3 => self.cache(&directory, "3"),
+            Level::Numa => read_list(&entries(&directory, "node").next()?.join("cpulist")),
+            Level::Package => read_list(&directory.join("topology/core_siblings_list")),
+        }
+    }
+}
+
+fn entries(directory: &Path, prefix: &'static str) -> impl Iterator<Item = PathBuf> + use<> {
+    let all = fs::read_dir(directory).into_iter().flatten().flatten();
+    all.filter(move |entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
+        .map(|entry| entry.path())
+}
+
+fn read_list(path: &Path) -> Option<CpuSet> {
+    fs::read_to_string(path).ok()?.parse().ok()
+}
