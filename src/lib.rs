@@ -1,1 +1,4 @@
 //! Candor MPI.
+
+#[doc(hidden)]
+pub mod raw;
