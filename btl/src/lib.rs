@@ -5,6 +5,7 @@
 
 mod contract;
 mod peer;
+pub mod tcp;
 
 pub use contract::{
     Body, Capabilities, DirectAccess, FIRST_PIECE, Memory, Packet, Sent, Sink, Sleeper, Transport,

@@ -1,0 +1,237 @@
+//! The caller's side of a connection: tries a peer's addresses until the peer answers on one.
+//!
+//! Attempts start a little apart and then run side by side. Only reaching the host has a time
+//! limit. An attempt that has been accepted waits for ever, since the peer answers only from
+//! within an MPI call.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use super::card::Card;
+use super::events::{Events, Interest, Source, Watched};
+use super::handshake::{self, Answer, Hello, Inbox, REPLY, Reply, Secret, VERSION};
+use super::socket;
+use crate::{Peer, ProcessId};
+
+const STAGGER: Duration = Duration::from_millis(50);
+/// A listener drops slow callers when it is crowded, so being dropped is tried again.
+const MAX_HANG_UPS: u32 = 16;
+/// How long to wait for the peer's call, when ours has crossed it, before calling again.
+const CROSSED_PAUSE: Duration = Duration::from_millis(250);
+
+/// Who is called, and by whom.
+pub struct Call {
+    pub peer: Peer,
+    pub from: ProcessId,
+    pub to: ProcessId,
+    pub secret: Secret,
+    pub timeout: Duration,
+}
+
+pub struct Dial {
+    call: Call,
+    closed_port: u16,
+    attempts: Vec<Attempt>,
+}
+
+pub enum Outcome {
+    Pending,
+    Connected(Watched),
+    Failed,
+}
+
+struct Attempt {
+    address: SocketAddr,
+    hang_ups: u32,
+    stage: Stage,
+}
+
+enum Stage {
+    Scheduled(Instant),
+    Connecting(Watched, Instant),
+    /// Connecting timed out, and the closed port shows whether the host can be reached.
+    Probing(Watched, Instant),
+    AwaitingReply(Watched, Hello, Inbox<REPLY>),
+    AwaitingVerdict(Watched),
+    Accepted(Watched),
+    Failed(String),
+}
+
+impl Dial {
+    pub fn new(call: Call, card: &Card, candidates: &[IpAddr]) -> Self {
+        let now = Instant::now();
+        let attempts = candidates.iter().zip(0..).map(|(&address, place)| Attempt {
+            address: SocketAddr::new(address, card.port),
+            hang_ups: 0,
+            stage: Stage::Scheduled(now + STAGGER * place),
+        });
+        Self { call, closed_port: card.closed_port, attempts: attempts.collect() }
+    }
+
+    /// Whether our proof has left, after which the peer may begin to use the connection.
+    pub fn is_committed(&self) -> bool {
+        self.committed().is_some()
+    }
+
+    fn committed(&self) -> Option<usize> {
+        self.attempts.iter().position(|attempt| matches!(attempt.stage, Stage::AwaitingVerdict(_)))
+    }
+
+    /// When [`advance`](Self::advance) has work even if no socket is ready.
+    pub fn deadline(&self) -> Option<Instant> {
+        let deadlines = self.attempts.iter().filter_map(|attempt| match attempt.stage {
+            Stage::Scheduled(time) | Stage::Connecting(_, time) | Stage::Probing(_, time) => {
+                Some(time)
+            }
+            _ => None,
+        });
+        deadlines.min().filter(|_| !self.is_committed())
+    }
+
+    pub fn advance(&mut self, events: &Events) -> Outcome {
+        let now = Instant::now();
+        let mut last_failed = false;
+        for index in 0..self.attempts.len() {
+            if self.committed().is_some_and(|committed| committed != index) {
+                continue;
+            }
+            let attempt = &mut self.attempts[index];
+            let stage = match std::mem::replace(&mut attempt.stage, Stage::Scheduled(now)) {
+                // Nothing is gained by waiting behind an address that has failed.
+                Stage::Scheduled(_) if last_failed => Stage::Scheduled(now),
+                stage => stage,
+            };
+            let had_failed = matches!(stage, Stage::Failed(_));
+            let next = step(stage, attempt.address, self.closed_port, &self.call, events);
+            attempt.stage = match next.unwrap_or_else(|error| attempt.after(&error)) {
+                Stage::Accepted(socket) => return Outcome::Connected(socket),
+                stage => stage,
+            };
+            last_failed = !had_failed && matches!(attempt.stage, Stage::Failed(_));
+            if self.committed() == Some(index) {
+                self.suspend_rivals(now);
+            }
+        }
+        let has_failed = |attempt: &Attempt| matches!(attempt.stage, Stage::Failed(_));
+        if self.attempts.iter().all(has_failed) { Outcome::Failed } else { Outcome::Pending }
+    }
+
+    fn suspend_rivals(&mut self, now: Instant) {
+        for attempt in &mut self.attempts {
+            if !matches!(attempt.stage, Stage::AwaitingVerdict(_) | Stage::Failed(_)) {
+                attempt.stage = Stage::Scheduled(now + CROSSED_PAUSE);
+            }
+        }
+    }
+
+    /// Each address with how it has fared.
+    pub fn describe(&self) -> String {
+        let describe = |attempt: &Attempt| {
+            let state = match &attempt.stage {
+                Stage::Scheduled(_) => "about to be tried",
+                Stage::Connecting(..) | Stage::Probing(..) => "no answer yet",
+                Stage::Failed(why) => why,
+                _ => "accepted, and waiting for the peer to enter an MPI call",
+            };
+            format!("{} ({state})", attempt.address)
+        };
+        self.attempts.iter().map(describe).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl Attempt {
+    fn after(&mut self, error: &io::Error) -> Stage {
+        if socket::is_out_of_descriptors(error) {
+            Stage::Failed("the caller has no file descriptor left: raise `ulimit -n`".into())
+        } else if !socket::is_hang_up(error) {
+            Stage::Failed(error.kind().to_string())
+        } else if self.hang_ups == MAX_HANG_UPS {
+            Stage::Failed("whatever listens there keeps hanging up".into())
+        } else {
+            self.hang_ups += 1;
+            Stage::Scheduled(Instant::now() + Duration::from_millis(1 << self.hang_ups.min(10)))
+        }
+    }
+}
+
+/// Takes one attempt as far as it goes without waiting.
+fn step(
+    stage: Stage,
+    address: SocketAddr,
+    closed_port: u16,
+    call: &Call,
+    events: &Events,
+) -> io::Result<Stage> {
+    let now = Instant::now();
+    let source = Source::Dial(call.peer);
+    let connect = |to| events.watch(socket::start_connect(to)?, source, Interest::InputOrRoom);
+    let probe = || {
+        let socket = connect(SocketAddr::new(address.ip(), closed_port))?;
+        io::Result::Ok(Stage::Probing(socket, now + call.timeout.min(Duration::from_secs(4))))
+    };
+    Ok(match stage {
+        Stage::Scheduled(time) if time <= now => {
+            let connecting = Stage::Connecting(connect(address)?, now + call.timeout);
+            step(connecting, address, closed_port, call, events)?
+        }
+        Stage::Connecting(socket, limit) => match socket::is_connected(&socket) {
+            Ok(true) => {
+                let hello = Hello::new(call.from, call.to)?;
+                // A listener that has hung up may have said why, which the read finds.
+                let _ = handshake::send(&socket, &hello.0);
+                socket.report_as(source, Interest::Input);
+                Stage::AwaitingReply(socket, hello, Inbox::new())
+            }
+            Ok(false) if now < limit => Stage::Connecting(socket, limit),
+            Err(error) if error.kind() != ErrorKind::TimedOut => return Err(error),
+            _ => probe()?,
+        },
+        Stage::Probing(socket, limit) => match socket::is_connected(&socket) {
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => Stage::Scheduled(now),
+            Ok(false) if now < limit => Stage::Probing(socket, limit),
+            _ => Stage::Failed(format!("no answer within {:?}", call.timeout)),
+        },
+        Stage::AwaitingReply(socket, hello, mut inbox) => {
+            let reply = inbox.fill(&socket)?.map(Reply);
+            if handshake::is_foreign(inbox.so_far()) {
+                refusal(None)
+            } else if let Some(theirs) = handshake::other_version(inbox.so_far()) {
+                Stage::Failed(format!(
+                    "it speaks protocol {theirs} and the caller {VERSION}: install the same \
+                     Candor MPI on both hosts"
+                ))
+            } else if let Some(reply) = reply {
+                match (reply.answer(), hello.respond(&reply, &call.secret)) {
+                    (Some(Answer::Yes), Some(proof)) => {
+                        handshake::send(&socket, &proof)?;
+                        Stage::AwaitingVerdict(socket)
+                    }
+                    (answer, _) => refusal(answer),
+                }
+            } else {
+                Stage::AwaitingReply(socket, hello, inbox)
+            }
+        }
+        Stage::AwaitingVerdict(socket) => match Inbox::new().fill(&socket)? {
+            None => Stage::AwaitingVerdict(socket),
+            Some([verdict]) => match Answer::decode(verdict) {
+                Some(Answer::Yes) => Stage::Accepted(socket),
+                Some(Answer::Crossed) => Stage::Scheduled(now + CROSSED_PAUSE),
+                answer => refusal(answer),
+            },
+        },
+        unchanged => unchanged,
+    })
+}
+
+fn refusal(answer: Option<Answer>) -> Stage {
+    let why = match answer {
+        None => "another program listens there",
+        Some(Answer::WrongProcess) => "another MPI process listens there",
+        Some(Answer::Refused) => "the peer has failed to reach the caller, and given up",
+        Some(Answer::OutOfDescriptors) => "the peer has no file descriptor left: raise `ulimit -n`",
+        Some(Answer::Yes | Answer::Crossed) => "the listener does not know the job's secret",
+    };
+    Stage::Failed(why.into())
+}

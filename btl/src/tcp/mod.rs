@@ -1,0 +1,336 @@
+//! The TCP transport: one connection for each pair of processes, made on first use.
+//!
+//! This file holds the table of peers and the data path; `connect` takes a peer from one state
+//! to the next. There is no thread, so a connection advances only while both processes poll.
+
+mod card;
+mod connect;
+mod dial;
+mod door;
+mod events;
+mod frame;
+mod handshake;
+mod interfaces;
+mod socket;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use self::card::Card;
+use self::dial::Dial;
+use self::door::Door;
+use self::events::{Events, Source, Watched};
+use self::handshake::Secret;
+use self::interfaces::Interface;
+use self::stream::{Buffers, Stream};
+use crate::{Body, Capabilities, Packet, Peer, ProcessId, Sent, Sink, Sleeper, Transport};
+
+/// A rendezvous costs a round trip, which only this much data hides.
+const EAGER_LIMIT: usize = 512 << 10;
+/// Up to this many streams are read without asking epoll first, which saves a system call for
+/// each message. With more, only a stream that has had the last few messages is.
+const FEW_STREAMS: usize = 2;
+const FAVOURITE_STREAK: u32 = 4;
+/// How long direct reads may stand in for epoll, when they cover all streams and when only one.
+const SCAN_INTERVAL_FEW: Duration = Duration::from_micros(100);
+const SCAN_INTERVAL_MANY: Duration = Duration::from_micros(5);
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Interface names (`eth0`, `ib*`), addresses and subnets to use. Empty means all.
+    pub include: Vec<String>,
+    /// Those not to use.
+    pub exclude: Vec<String>,
+    /// The job is on one host, so no port is opened to the network.
+    pub loopback_only: bool,
+    /// How long a peer's host, as opposed to the peer, may take to answer.
+    pub connect_timeout: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            include: Vec::new(),
+            exclude: Vec::new(),
+            loopback_only: false,
+            connect_timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+pub struct Tcp {
+    me: ProcessId,
+    config: Config,
+    events: Events,
+    door: Door,
+    buffers: Buffers,
+    /// Indexed by peer, as is `contacts`.
+    links: Vec<Link>,
+    contacts: Vec<Option<Contact>>,
+    peers: HashMap<ProcessId, Peer>,
+    open: Vec<Peer>,
+    dialing: Vec<Peer>,
+    /// Callers that have proved themselves before being introduced.
+    early: Vec<(ProcessId, Watched)>,
+    /// Losses that the next poll reports.
+    losses: Vec<(Peer, String)>,
+    interfaces: Vec<Interface>,
+    /// Addresses at which some peer has answered, which the others on its host try first.
+    working: HashSet<IpAddr>,
+    /// The last peer heard from, and how many times in a row.
+    favourite: (Peer, u32),
+    /// When epoll is next asked. `None` means at the next poll.
+    next_scan: Option<Instant>,
+}
+
+struct Contact {
+    id: ProcessId,
+    host: String,
+    card: Card,
+    secret: Secret,
+}
+
+enum Link {
+    Unused,
+    Dialing(Box<Dial>),
+    Open(Box<Stream>),
+    /// The peer has said goodbye.
+    Departed,
+    Lost,
+}
+
+impl Tcp {
+    /// Begins to listen. Callers must know `secret`.
+    pub fn open(me: ProcessId, secret: [u8; 32], config: Config) -> io::Result<Self> {
+        let mut tcp = Self {
+            me,
+            config,
+            events: Events::new().map_err(connect::cannot_listen)?,
+            door: Door::new(me, secret),
+            buffers: Buffers::new(),
+            links: Vec::new(),
+            contacts: Vec::new(),
+            peers: HashMap::new(),
+            open: Vec::new(),
+            dialing: Vec::new(),
+            early: Vec::new(),
+            losses: Vec::new(),
+            interfaces: Vec::new(),
+            working: HashSet::new(),
+            favourite: (Peer(0), 0),
+            next_scan: None,
+        };
+        tcp.listen().map_err(connect::cannot_listen)?;
+        Ok(tcp)
+    }
+
+    /// Lifts [`Config::loopback_only`], for processes that join from elsewhere. The card changes,
+    /// and the old one stays valid.
+    pub fn listen_to_network(&mut self) -> io::Result<()> {
+        if std::mem::take(&mut self.config.loopback_only) {
+            let listening = self.listen().map_err(connect::cannot_listen);
+            self.config.loopback_only = listening.is_err();
+            listening?;
+        }
+        Ok(())
+    }
+
+    /// What a peer needs to reach this process.
+    pub fn card(&self) -> Vec<u8> {
+        self.door.card().encode()
+    }
+
+    /// Records how to reach a peer, or updates the record. `secret` is that of the peer's job.
+    /// A peer with an empty card can call but not be called.
+    pub fn introduce(
+        &mut self,
+        peer: Peer,
+        id: ProcessId,
+        host: &str,
+        card: &[u8],
+        secret: &Secret,
+    ) {
+        if self.links.len() <= peer.index() {
+            self.links.resize_with(peer.index() + 1, || Link::Unused);
+            self.contacts.resize_with(peer.index() + 1, || None);
+        }
+        let contact = &mut self.contacts[peer.index()];
+        let card = Card::decode(card).or(contact.take().map(|old| old.card)).unwrap_or_default();
+        *contact = Some(Contact { id, host: host.into(), card, secret: *secret });
+        self.peers.insert(id, peer);
+        while let Some(index) = self.early.iter().position(|(caller, _)| *caller == id) {
+            let (_, socket) = self.early.remove(index);
+            self.admit(id, socket);
+        }
+    }
+
+    /// Readable when [`poll`](Transport::poll) has work, or an unfinished send has room.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.events.descriptor()
+    }
+
+    /// The state of the connection to a peer, in a few words.
+    pub fn describe(&self, peer: Peer) -> String {
+        match self.links.get(peer.index()).unwrap_or(&Link::Unused) {
+            Link::Unused => "not connected yet".into(),
+            Link::Dialing(dial) => format!("connecting to {}", dial.describe()),
+            Link::Open(stream) => match stream.remote {
+                Some(remote) => format!("connected to {}", remote.ip()),
+                None => "connected".into(),
+            },
+            Link::Departed => "closed by the peer".into(),
+            Link::Lost => "lost".into(),
+        }
+    }
+
+    /// Says goodbye, and waits until the peers' hosts have everything that was sent.
+    pub fn close(&mut self) {
+        self.door.close();
+        self.early.clear();
+        self.open.clear();
+        self.dialing.clear();
+        self.events.silence_alarm();
+        self.buffers = Buffers::new();
+        let mut leaving = Vec::new();
+        for link in &mut self.links {
+            if let Link::Open(stream) = std::mem::replace(link, Link::Lost) {
+                leaving.push(stream.leave());
+            }
+        }
+        // No event announces an acknowledgement, hence the time limit.
+        for round in 0_u32.. {
+            leaving.retain_mut(|stream| !stream.advance(&mut self.buffers));
+            if leaving.is_empty() {
+                break;
+            }
+            self.events.ready(1 << (round / 8).min(7)).for_each(drop);
+        }
+    }
+
+    #[inline]
+    fn receive(&mut self, peer: Peer, sink: &mut impl Sink) -> bool {
+        let Link::Open(stream) = &mut self.links[peer.index()] else { return false };
+        match stream.receive(&mut self.buffers, sink) {
+            Ok(false) => return false,
+            Ok(true) => {
+                let streak = if self.favourite.0 == peer { self.favourite.1 } else { 0 };
+                self.favourite = (peer, streak.saturating_add(1));
+            }
+            Err(end) => self.end(peer, end),
+        }
+        true
+    }
+
+    /// Reads the streams that are likely to have something.
+    #[inline]
+    fn receive_directly(&mut self, sink: &mut impl Sink) -> bool {
+        if self.open.len() > FEW_STREAMS {
+            return self.receive(self.favourite.0, sink);
+        }
+        let mut happened = false;
+        // Backwards, since a stream that ends leaves the list.
+        for index in (0..self.open.len()).rev() {
+            happened |= self.receive(self.open[index], sink);
+        }
+        happened
+    }
+
+    /// Serves whatever epoll reports.
+    fn scan(&mut self, sink: &mut impl Sink) -> bool {
+        let mut happened = false;
+        let mut alarm = false;
+        for event in self.events.ready(0) {
+            match event.source {
+                Source::Stream(peer) => {
+                    if let (true, Link::Open(stream)) = (event.room, &mut self.links[peer.index()])
+                    {
+                        stream.await_room(false);
+                        happened = true;
+                    }
+                    happened |= event.input && self.receive(peer, sink);
+                }
+                Source::Dial(peer) => happened |= self.advance_dial(peer),
+                Source::Visitor(serial) => happened |= self.hear_visitor(serial),
+                Source::Listener => self.accept(),
+                Source::Alarm => alarm = true,
+            }
+        }
+        // Last, so that what arrived while this process computed counts before any time limit.
+        happened | (alarm && self.meet_deadlines())
+    }
+}
+
+impl Transport for Tcp {
+    type Sleeper = NoSleep;
+
+    #[inline]
+    fn send<B: Body + ?Sized>(&mut self, to: Peer, packet: &Packet<B>, cursor: usize) -> Sent {
+        if let Some(Link::Open(stream)) = self.links.get_mut(to.index()) {
+            return stream.send(packet, cursor, &mut self.buffers);
+        }
+        self.want(to);
+        Sent::Until(cursor)
+    }
+
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let mut happened = self.buffers.holder().is_some_and(|peer| self.receive(peer, sink));
+        let now = Instant::now();
+        if self.next_scan.is_some_and(|time| now < time) {
+            happened = happened || self.receive_directly(sink);
+        } else {
+            happened |= self.scan(sink);
+            self.next_scan = if self.is_connecting() {
+                None
+            } else if self.open.len() <= FEW_STREAMS {
+                Some(now + SCAN_INTERVAL_FEW)
+            } else {
+                (self.favourite.1 >= FAVOURITE_STREAK).then(|| now + SCAN_INTERVAL_MANY)
+            };
+        }
+        if !self.losses.is_empty() {
+            self.losses.drain(..).for_each(|(peer, why)| sink.lost(peer, why));
+            happened = true;
+        }
+        happened
+    }
+
+    #[inline]
+    fn take_next(&mut self, from: Peer, take: impl FnOnce(u8, &[u8]) -> bool) -> Option<bool> {
+        match self.links.get_mut(from.index()) {
+            Some(Link::Open(stream)) => stream.take_next(&mut self.buffers, take),
+            _ => Some(false),
+        }
+    }
+
+    fn capabilities(&self, _peer: Peer) -> Capabilities {
+        Capabilities { eager_limit: EAGER_LIMIT, ..Capabilities::default() }
+    }
+
+    fn is_connecting(&self) -> bool {
+        !self.dialing.is_empty() || self.door.is_connecting()
+    }
+
+    fn arm(&mut self) -> NoSleep {
+        self.next_scan = None;
+        NoSleep
+    }
+
+    fn disarm(&mut self) {
+        self.next_scan = None;
+    }
+
+    fn interrupt(&mut self) {}
+}
+
+/// Returns at once: whoever owns a [`Tcp`] sleeps on its [`descriptor`](Tcp::descriptor).
+pub struct NoSleep;
+
+impl Sleeper for NoSleep {
+    fn sleep(self, _limit: Duration) {}
+}

@@ -1,0 +1,131 @@
+//! System calls on sockets. None waits, raises `SIGPIPE` or leaks a descriptor across `exec`.
+
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read};
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+
+/// A silent host is given up after 30 + 6 × 10 seconds. The peer's kernel answers these probes,
+/// so a process that computes or is stopped is never mistaken for one. `TCP_USER_TIMEOUT` lacks
+/// that property: it also fires while the peer's receive buffer is full.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(30))
+    .with_interval(Duration::from_secs(10))
+    .with_retries(6);
+
+/// A new socket for this address's family. Sockets accepted from it inherit its options.
+pub fn create(address: SocketAddr) -> io::Result<Socket> {
+    let kind = Type::STREAM.nonblocking();
+    let socket = with_descriptors(|| Socket::new(Domain::for_address(address), kind, None))?;
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&KEEPALIVE)?;
+    Ok(socket)
+}
+
+pub fn start_connect(address: SocketAddr) -> io::Result<Socket> {
+    let socket = create(address)?;
+    match socket.connect(&address.into()) {
+        Err(error) if !matches!(error.raw_os_error(), Some(libc::EINPROGRESS | libc::EINTR)) => {
+            Err(error)
+        }
+        _ => Ok(socket),
+    }
+}
+
+/// Whether [`start_connect`] has succeeded yet.
+pub fn is_connected(socket: &Socket) -> io::Result<bool> {
+    if !has_room(socket) {
+        return Ok(false);
+    }
+    match socket.take_error()? {
+        // It was accepted and dropped, which the next read tells.
+        Some(error) if is_hang_up(&error) => Ok(true),
+        Some(error) => Err(error),
+        None => Ok(true),
+    }
+}
+
+pub fn accept(listener: &Socket) -> io::Result<Socket> {
+    let flags = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+    with_descriptors(|| Ok(listener.accept4(flags)?.0))
+}
+
+/// Sends what fits, which may be nothing.
+#[inline]
+pub fn send(socket: &Socket, parts: &[IoSlice]) -> io::Result<usize> {
+    let result = match parts {
+        [only] => socket.send_with_flags(only, libc::MSG_NOSIGNAL),
+        _ => socket.send_vectored_with_flags(parts, libc::MSG_NOSIGNAL),
+    };
+    result.or_else(nothing_yet)
+}
+
+/// Fills `first` and then `second` with what has come, which may be nothing. The end of the
+/// stream is an error.
+#[inline]
+pub fn receive(mut socket: &Socket, first: &mut [u8], second: &mut [u8]) -> io::Result<usize> {
+    let result = match second {
+        [] => socket.read(first),
+        _ => socket.read_vectored(&mut [IoSliceMut::new(first), IoSliceMut::new(second)]),
+    };
+    match result {
+        Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
+        other => other.or_else(nothing_yet),
+    }
+}
+
+#[inline]
+fn nothing_yet(error: io::Error) -> io::Result<usize> {
+    match error.raw_os_error() {
+        Some(libc::EAGAIN | libc::EINTR) => Ok(0),
+        _ => Err(error),
+    }
+}
+
+/// Whether a send would get somewhere, or fail.
+pub fn has_room(socket: &Socket) -> bool {
+    let mut entry = libc::pollfd { fd: socket.as_raw_fd(), events: libc::POLLOUT, revents: 0 };
+    // SAFETY: `entry` is one valid entry.
+    unsafe { libc::poll(&mut entry, 1, 0) > 0 }
+}
+
+/// Whether the peer's host has acknowledged all that was sent.
+pub fn is_acknowledged(socket: &Socket) -> bool {
+    let mut queued: libc::c_int = 0;
+    // SAFETY: this request writes one int.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut queued) == 0 && queued == 0 }
+}
+
+/// Whether the other end closed the connection, as opposed to being out of reach.
+pub fn is_hang_up(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe)
+}
+
+pub fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
+/// Runs a call that opens a descriptor. The soft limit is raised only once it has been hit, since
+/// a program that uses `select` relies on a low one.
+fn with_descriptors<T>(open: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    match open() {
+        Err(error) if is_out_of_descriptors(&error) && raise_descriptor_limit() => open(),
+        other => other,
+    }
+}
+
+fn raise_descriptor_limit() -> bool {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls get a valid `rlimit`.
+    unsafe {
+        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0
+            && limit.rlim_cur < limit.rlim_max
+            && {
+                limit.rlim_cur = limit.rlim_max;
+                libc::setrlimit(libc::RLIMIT_NOFILE, &limit) == 0
+            }
+    }
+}
