@@ -1,5 +1,6 @@
 //! Internal to Candor MPI: what ranks and their launcher share.
 
+pub mod plan;
 pub mod ranges;
 mod attach;
 mod error;
