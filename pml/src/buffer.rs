@@ -1,11 +1,15 @@
 //! A stretch of the user's memory, seen as the string of its packed bytes.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr;
 
 use candor_btl::{Body, Memory};
 
 use crate::Datatype;
+
+/// A copy between two scattered buffers passes through this many bytes of stack.
+const RELAY: usize = 8 << 10;
 
 /// Memory that an operation reads or writes, addressed by packed offset.
 ///
@@ -15,6 +19,7 @@ pub struct Buffer {
     /// Of the first byte if the data is dense, and otherwise the base of the first element.
     address: usize,
     len: usize,
+    /// The packed bytes of scattered elements that come before this buffer's.
     offset: usize,
     scattered: Option<Datatype>,
     memory: Memory,
@@ -35,7 +40,14 @@ impl Buffer {
     /// its clones and its slices, and [`Datatype::packed_size`] must accept `count`.
     #[inline]
     pub unsafe fn new(base: *mut u8, count: usize, datatype: &Datatype) -> Self {
-        Self::dense(base.expose_provenance(), count * datatype.size())
+        let (address, len) = (base.expose_provenance(), count * datatype.size());
+        if !datatype.is_dense(count) {
+            Self { scattered: Some(datatype.clone()), ..Self::dense(address, len) }
+        } else if datatype.as_predefined().is_some() {
+            Self::dense(address, len)
+        } else {
+            Self::dense(address.wrapping_add_signed(datatype.true_lower_bound()), len)
+        }
     }
 
     /// # Safety
@@ -65,35 +77,92 @@ impl Buffer {
     #[inline]
     pub fn slice(&self, range: Range<usize>) -> Buffer {
         assert!(range.start <= range.end && range.end <= self.len);
-        Self { address: self.address + range.start + self.offset, len: range.len(), ..self.clone() }
+        let len = range.len();
+        match self.scattered {
+            None => Self { address: self.address.wrapping_add(range.start), len, ..self.clone() },
+            Some(_) => Self { offset: self.offset + range.start, len, ..self.clone() },
+        }
     }
 
     /// The first byte, if the data has no gaps. It may be null if the buffer is empty.
     #[inline]
     pub fn contiguous(&self) -> Option<*mut u8> {
-        self.scattered.is_none().then(|| ptr::with_exposed_provenance_mut(self.address))
+        self.scattered.is_none().then(|| self.start())
     }
 
     /// Fills `into` with the packed bytes from `offset` on.
     #[inline]
     pub fn read(&self, offset: usize, into: &mut [u8]) {
-        // SAFETY: the slice outlives the buffer.
-        unsafe { Self::bytes(into.as_mut_ptr(), into.len()) }.copy_from(&self.slice(offset..offset + into.len()));
+        // SAFETY: the slice may be written.
+        unsafe { self.copy::<true>(offset, into.as_mut_ptr(), into.len()) }
     }
 
     /// Stores `from` as the packed bytes from `offset` on.
     #[inline]
     pub fn write(&self, offset: usize, from: &[u8]) {
-        // SAFETY: the slice outlives the buffer, which is only read.
-        self.slice(offset..self.len).copy_from(&unsafe { Self::bytes(from.as_ptr().cast_mut(), from.len()) });
+        // SAFETY: the slice is only read.
+        unsafe { self.copy::<false>(offset, from.as_ptr().cast_mut(), from.len()) }
+    }
+
+    /// Appends the packed bytes to `out`, without first clearing the room for them.
+    pub fn append_to(&self, out: &mut Vec<u8>) {
+        out.reserve(self.len);
+        // SAFETY: the room is reserved, and the copy fills it.
+        unsafe {
+            self.copy::<true>(0, out.spare_capacity_mut().as_mut_ptr().cast(), self.len);
+            out.set_len(out.len() + self.len);
+        }
     }
 
     /// Copies all of `source` to the start of this buffer, which must be at least as long.
     #[inline]
     pub fn copy_from(&self, source: &Buffer) {
         assert!(source.len <= self.len);
-        // SAFETY: both are valid, by the constructors' contract.
-        unsafe { ptr::copy(source.address as *const u8, self.address as *mut u8, source.len) }
+        match (self.contiguous(), source.contiguous()) {
+            // SAFETY: the source's bytes are valid, by the constructors' contract.
+            (_, Some(from)) => unsafe { self.copy::<false>(0, from, source.len) },
+            // SAFETY: so are this buffer's, and there are enough of them.
+            (Some(to), None) => unsafe { source.copy::<true>(0, to, source.len) },
+            (None, None) => self.copy_scattered_from(source),
+        }
+    }
+
+    #[inline(never)]
+    fn copy_scattered_from(&self, source: &Buffer) {
+        let mut relay = MaybeUninit::<[u8; RELAY]>::uninit();
+        for offset in (0..source.len).step_by(RELAY) {
+            let len = RELAY.min(source.len - offset);
+            // SAFETY: the relay holds `len` bytes, which are written before they are read.
+            unsafe {
+                source.copy::<true>(offset, relay.as_mut_ptr().cast(), len);
+                self.copy::<false>(offset, relay.as_mut_ptr().cast(), len);
+            }
+        }
+    }
+
+    /// Copies `len` packed bytes, from `offset` on, to `packed`; or from there if `PACK` is false.
+    ///
+    /// # Safety
+    /// `len` bytes at `packed` must be valid for that.
+    #[inline]
+    unsafe fn copy<const PACK: bool>(&self, offset: usize, packed: *mut u8, len: usize) {
+        assert!(offset <= self.len && len <= self.len - offset);
+        let dense = self.start().wrapping_add(offset);
+        // SAFETY: the range lies in this buffer, which is valid by the constructors' contract.
+        unsafe {
+            match &self.scattered {
+                None if PACK => ptr::copy(dense, packed, len),
+                None => ptr::copy(packed, dense, len),
+                Some(layout) => {
+                    layout.copy::<PACK>(self.start(), self.offset + offset, packed, len)
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn start(&self) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.address)
     }
 }
 
@@ -107,7 +176,11 @@ impl Body for Buffer {
     fn as_slice(&self) -> Option<&[u8]> {
         let start = self.contiguous()?;
         // SAFETY: the bytes are valid, by the constructors' contract.
-        Some(if self.len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, self.len) } })
+        Some(if self.len == 0 {
+            &[]
+        } else {
+            unsafe { std::slice::from_raw_parts(start, self.len) }
+        })
     }
 
     #[inline]

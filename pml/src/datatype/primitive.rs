@@ -251,6 +251,15 @@ impl Primitive {
         MEASURES[self as usize].index_offset as usize
     }
 
+    /// The distance from the first byte of data to the end of the last.
+    #[inline]
+    pub const fn true_extent(self) -> usize {
+        match self.storage() {
+            ValueIndex(_, index) => self.index_offset() + index.size(),
+            _ => self.size(),
+        }
+    }
+
     /// The named pair of a value and an index, if there is one.
     pub fn pair(value: Primitive, index: Primitive) -> Option<Primitive> {
         Self::ALL.iter().copied().find(|pair| pair.storage() == ValueIndex(value, index))
