@@ -90,6 +90,22 @@ impl Buffer {
         self.scattered.is_none().then(|| self.start())
     }
 
+    /// The addresses between which the data lies, counting whole any element that a slice cuts.
+    #[inline]
+    pub fn addresses(&self) -> Range<usize> {
+        match &self.scattered {
+            Some(datatype) if self.len > 0 => self.scattered_addresses(datatype),
+            _ => self.address..self.address.wrapping_add(self.len),
+        }
+    }
+
+    fn scattered_addresses(&self, datatype: &Datatype) -> Range<usize> {
+        let first = self.offset / datatype.size();
+        let span = datatype.span((self.offset + self.len).div_ceil(datatype.size()) - first);
+        let base = self.address.wrapping_add_signed(datatype.extent().wrapping_mul(first as isize));
+        base.wrapping_add_signed(span.start)..base.wrapping_add_signed(span.end)
+    }
+
     /// Fills `into` with the packed bytes from `offset` on.
     #[inline]
     pub fn read(&self, offset: usize, into: &mut [u8]) {

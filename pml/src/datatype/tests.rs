@@ -50,7 +50,7 @@ fn counts() -> impl Strategy<Value = usize> {
 
 proptest! {
     #![proptest_config(Config {
-        cases: 600,
+        cases: 1000,
         rng_seed: RngSeed::Fixed(2),
         failure_persistence: None,
         ..Config::default()
@@ -80,7 +80,11 @@ proptest! {
         let range = piece(whole.len(), cut);
         let mut part = vec![0; range.len()];
         array.buffer.slice(range.start / 2..range.end).read(range.start.div_ceil(2), &mut part);
-        prop_assert_eq!(&part, &whole[range]);
+        prop_assert_eq!(&part, &whole[range.clone()]);
+
+        let addresses = array.buffer.slice(range.clone()).addresses();
+        let start = array.memory.as_ptr().addr();
+        prop_assert!(array.places[range].iter().all(|place| addresses.contains(&(start + place))));
     }
 
     #[test]
