@@ -1,1 +1,3 @@
 //! Internal to Candor MPI: multi-process tests and the simulator.
+
+pub mod harness;

@@ -1,0 +1,48 @@
+# make install PREFIX=DIR   install into DIR/{bin,include,lib}, which may be moved afterwards
+# make run                  build a small C program and run it on four ranks
+# make test                 run every test
+# make lint                 check the formatting and run clippy
+#
+# PROFILE=dev builds sooner and runs slower. DESTDIR stages an installation for a package.
+
+PREFIX ?= /usr/local
+PROFILE ?= release
+CARGO ?= cargo
+CARGO_TARGET_DIR ?= target
+
+built := $(CARGO_TARGET_DIR)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+# A shell leaves the tilde of PREFIX=~/mpi alone, unless it is bash.
+root := $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
+demo := $(CARGO_TARGET_DIR)/demo
+
+.PHONY: build install run test lint clean
+
+build:
+	$(CARGO) build --profile $(PROFILE) --workspace --exclude candor-tests
+
+# `install` replaces a file and does not overwrite it, so that running jobs are unharmed.
+install: build
+	"$(built)/candor-generate" headers "$(built)/include"
+	install -d "$(root)/bin" "$(root)/include" "$(root)/lib"
+	install -C -m 644 "$(built)"/include/* "$(root)/include"
+	install -C "$(built)/libmpi_abi.so" "$(root)/lib/libmpi_abi.so.1"
+	ln -sf libmpi_abi.so.1 "$(root)/lib/libmpi_abi.so"
+	install -C "$(built)/mpirun" "$(built)/mpicc" "$(root)/bin"
+	ln -sf mpirun "$(root)/bin/mpiexec"
+	for name in mpicxx mpic++ mpiCC; do ln -sf mpicc "$(root)/bin/$$name"; done
+
+run:
+	$(MAKE) --silent install PREFIX="$(demo)" DESTDIR=
+	"$(demo)/bin/mpicc" -o "$(demo)/pi" examples/pi.c
+	"$(demo)/bin/mpirun" -n 4 "$(demo)/pi"
+
+test:
+	$(CARGO) test --workspace --no-fail-fast
+	RUSTFLAGS="--cfg loom" $(CARGO) test --target-dir "$(CARGO_TARGET_DIR)/loom" -p candor-btl --lib loom
+
+lint:
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets -- -D warnings
+
+clean:
+	$(CARGO) clean

@@ -1,0 +1,63 @@
+//! Builds C programs with an installed `mpicc`, and runs them under its `mpirun`.
+//!
+//! ```no_run
+//! use candor_tests::harness::Program;
+//!
+//! let program = Program::build("ring.c");
+//! program.run(2, &["--mca", "btl", "tcp,self"], &[]).assert_passed(2);
+//! program.run(2, &["--mca", "btl", "tpc"], &[]).assert_failed().assert_says(&["tpc"]);
+//! ```
+
+mod install;
+mod process;
+mod scratch;
+
+use std::path::{Path, PathBuf};
+
+pub use install::{command, prefix, tool};
+pub use process::{Outcome, Running, run};
+pub use scratch::Scratch;
+
+/// The values of the setting `btl` that force each real transport.
+pub const TRANSPORTS: [&str; 2] = ["sm,self", "tcp,self"];
+
+/// The path of a file in `tests/c`.
+pub fn source_path(file: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("c").join(file)
+}
+
+/// A compiled program in a folder of its own, in which it also runs.
+pub struct Program {
+    pub path: PathBuf,
+    pub folder: Scratch,
+}
+
+impl Program {
+    /// Compiles a C or C++ file, named relative to `tests/c`. Warnings are errors.
+    pub fn build(file: &str) -> Self {
+        let (source, folder) = (source_path(file), Scratch::new());
+        let path = folder.join(source.file_stem().expect("a file name"));
+        let mut compile = tool(if file.ends_with(".cpp") { "mpicxx" } else { "mpicc" });
+        compile.args(["-Wall", "-Wextra", "-Werror", "-g", "-pthread", "-I"]).arg(source_path(""));
+        run(compile.arg(source).arg("-o").arg(&path).arg("-lm")).assert_succeeded();
+        Self { path, folder }
+    }
+
+    /// `mpirun -n RANKS OPTIONS PROGRAM ARGUMENTS`, for a test that changes or starts it itself.
+    pub fn launch(
+        &self,
+        ranks: u32,
+        options: &[&str],
+        arguments: &[&str],
+    ) -> std::process::Command {
+        let mut mpirun = tool("mpirun");
+        mpirun.args(["-n", &ranks.to_string()]).args(options).arg(&self.path).args(arguments);
+        mpirun.current_dir(&*self.folder);
+        mpirun
+    }
+
+    /// Runs that command to its end.
+    pub fn run(&self, ranks: u32, options: &[&str], arguments: &[&str]) -> Outcome {
+        run(&mut self.launch(ranks, options, arguments))
+    }
+}
