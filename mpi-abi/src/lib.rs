@@ -1,1 +1,36 @@
-//! Internal to Candor MPI: the C interface, generic over the ABI.
+//! MPI's C interface, for every ABI. `README.md` says how the parts fit and how to add a function.
+
+pub mod abi;
+pub mod argument;
+pub mod attributes;
+mod call;
+pub mod calls;
+pub mod errors;
+pub mod handle;
+pub mod objects;
+pub mod process;
+
+pub use argument::Pointer;
+
+/// What a body needs.
+pub mod prelude {
+    pub use candor_mpi::raw::{self, Class, Error, Result, error};
+
+    pub use crate::abi::Abi;
+    pub use crate::argument::*;
+    pub use crate::call::{Call, ToolResult};
+    pub use crate::handle::kind::aliases::*;
+    pub use crate::handle::{Handle, Kind, Stored, Table, kind};
+}
+
+/// One generated function for each of MPI's, which the shared libraries export.
+///
+/// # Safety
+///
+/// The arguments must be what the MPI standard asks of the function's caller.
+#[allow(unused, clippy::all, clippy::undocumented_unsafe_blocks)]
+pub mod entry {
+    use crate::prelude::*;
+
+    include!(concat!(env!("OUT_DIR"), "/entries.rs"));
+}

@@ -1,0 +1,198 @@
+//! Writes the entries: for each function, one Rust function that serves every ABI and form.
+//!
+//! An entry wraps C's arguments in the types of `candor_abi::argument` and calls the body.
+
+use crate::bodies::Bodies;
+use crate::function::{self, Direction, Function, Kind, Launch, Parameter};
+
+/// How one argument travels from C to the body.
+struct Passage {
+    /// Its type in the entry's signature.
+    raw: &'static str,
+    /// Its type in the body's signature.
+    typed: String,
+    /// The expression that makes the second from the first.
+    wrap: String,
+    /// Whether a null pointer is always an error.
+    required: bool,
+}
+
+/// The type in which an entry takes a parameter.
+pub fn raw_type(parameter: &Parameter) -> &'static str {
+    passage(parameter).raw
+}
+
+fn passage(parameter: &Parameter) -> Passage {
+    let Parameter { name, kind, array, .. } = *parameter;
+    let by_value =
+        |raw, typed: &str, wrap| Passage { raw, typed: typed.into(), wrap, required: false };
+    let plain = |raw| by_value(raw, raw, name.to_owned());
+    let pointer = |typed: &str, more: &str| {
+        let constructor = typed.split('<').next().unwrap_or(typed);
+        by_value("Pointer", typed, format!("{constructor}::new({name}{more})"))
+    };
+    let required = |typed: &str, more: &str| Passage { required: true, ..pointer(typed, more) };
+    let named = format!(", {name:?}");
+    let wide = if matches!(kind, Kind::Wide("int", _)) { ", large" } else { ", true" };
+    let output = parameter.is_output();
+    match kind {
+        Kind::Status if array.is_some() => pointer("Statuses", &format!("{named}, abi")),
+        Kind::Handle(of) if array.is_some() => {
+            pointer(&format!("{of}Array"), &format!("{named}, abi"))
+        }
+        Kind::Wide(..) if array.is_some() => pointer("Counts", &format!("{named}{wide}")),
+        _ if array.is_some() => pointer("Array<i32>", &named),
+        Kind::Errcodes => pointer("Array<i32>", &named),
+        Kind::Ranges => pointer("Array<[i32; 3]>", &named),
+        Kind::Weights => pointer("Weights", &format!("{named}, abi")),
+        Kind::Status if parameter.direction == Direction::Out => Passage {
+            wrap: format!("StatusArg::optional({name}{named}, abi)?"),
+            ..pointer("StatusArg", "")
+        },
+        Kind::Status | Kind::ForeignStatus(_) => Passage {
+            wrap: format!("StatusArg::required({name}{named}, abi)?"),
+            ..pointer("StatusArg", "")
+        },
+        Kind::Buffer => pointer("Address", ", abi"),
+        Kind::String(room) if output && room.starts_with("MAX_") => {
+            required("TextOut", &format!(", abi.{}", room.to_lowercase()))
+        }
+        Kind::String(_) if output => pointer("TextOut", ", 0"),
+        Kind::String(_) => pointer("Text", &named),
+        Kind::Strings => pointer("Texts", &named),
+        Kind::StringLists => pointer("TextLists", &named),
+        Kind::Callback(_) | Kind::CountCallback(_) => pointer("Callback", ", call"),
+        Kind::Unused(_) => plain("Pointer"),
+        Kind::Address => required("Out<*mut u8>", ""),
+        Kind::Value | Kind::Token(_) if output => required("Out<usize>", ""),
+        Kind::Value | Kind::Token(_) => plain("usize"),
+        Kind::Handle(of) if output => required(&format!("{of}Out"), ", abi"),
+        Kind::Handle(of) => {
+            by_value("usize", &format!("{of}Handle"), format!("abi.decode({name})"))
+        }
+        Kind::Wide(..) if output => required("CountOut", wide),
+        Kind::Wide(..) => plain("i64"),
+        Kind::Logical if output => required("FlagOut", ""),
+        Kind::Logical => by_value("i32", "bool", format!("{name} != 0")),
+        Kind::Int | Kind::Index | Kind::Enum(_) if output => required("Out<i32>", ""),
+        Kind::Int | Kind::Index | Kind::Enum(_) => plain("i32"),
+        Kind::Double => plain("f64"),
+    }
+}
+
+fn is_used(parameter: &&Parameter) -> bool {
+    !matches!(parameter.kind, Kind::Unused(_))
+}
+
+/// The type that an entry returns.
+pub fn raw_result(function: &Function) -> &'static str {
+    function.returns.map_or("i32", |kind| raw_type(&result(kind)))
+}
+
+fn result(kind: Kind) -> Parameter {
+    Parameter { name: "result", kind, direction: Direction::In, array: None }
+}
+
+pub fn body_signature(function: &Function) -> String {
+    let typed = |p: &Parameter| format!(", {}: {}", p.name, passage(p).typed);
+    let mut list: String = function.own_parameters().iter().filter(is_used).map(typed).collect();
+    if function.launch.is_some() {
+        list += ", launch: Launch";
+    }
+    let returns = match function.returns {
+        Some(kind) => passage(&result(kind)).typed,
+        None if function.is("tool") => "ToolResult".to_owned(),
+        None => "Result<()>".to_owned(),
+    };
+    format!("pub fn {}(call: &Call{list}) -> {returns}", function.body)
+}
+
+pub fn entries(bodies: &Bodies) -> String {
+    function::all().iter().map(|function| entry(function, bodies.path(function))).collect()
+}
+
+fn entry(function: &Function, body: Option<&str>) -> String {
+    let raw = |p: &Parameter| format!(", {}: {}", p.name, raw_type(p));
+    let list: String = function.parameters.iter().map(raw).collect();
+    let (name, entry, returns) = (&function.name, function.entry(), raw_result(function));
+    let work = match (function.returns, body) {
+        (None, Some(body)) => fallible(function, body),
+        (None, None) => "call.enter(false, &mut || Err(call.not_built()))".to_owned(),
+        (Some(_), None) => {
+            "call.enter(false, &mut || Err(call.not_built())); Default::default()".into()
+        }
+        (Some(Kind::Handle(of)), Some(body)) => {
+            format!("abi.encode::<kind::{of}>({body}(call{}))", arguments(function))
+        }
+        (Some(_), Some(body)) => {
+            format!("{} {body}(call{})", wrapping(function), arguments(function))
+        }
+    };
+    format!(
+        "pub unsafe fn {entry}(abi: &'static Abi, large: bool{list}) -> {returns} {{ unsafe {{\n    \
+         let call = &Call::new(abi, \"MPI_{name}\", large);\n    {work}\n}} }}\n"
+    )
+}
+
+fn fallible(function: &Function, body: &str) -> String {
+    let enter = match function.is("tool") {
+        true => "enter_tool(".to_owned(),
+        false => format!("enter({}, ", !function.is("anytime")),
+    };
+    let inherits = |p: &&Parameter| {
+        p.direction == Direction::Out && matches!(p.kind, Kind::Handle("Comm" | "File" | "Session"))
+    };
+    let inherit = |p: &Parameter| format!("call.bequeath_handler({}.handle())?; ", p.name);
+    format!(
+        "{}call.{enter}&mut || {{\n{}        {body}(call{})?;\n        {}Ok(())\n    }})",
+        blame(function).map_or(String::new(), |subject| format!("call.blame({subject});\n    ")),
+        wrapping(function),
+        arguments(function),
+        function.parameters.iter().filter(inherits).map(inherit).collect::<String>(),
+    )
+}
+
+/// The handle whose error handler hears of the function's errors.
+fn blame(function: &Function) -> Option<String> {
+    let first = |kinds: &[&str]| {
+        function.parameters.iter().find_map(|p| match (p.kind, p.direction) {
+            (Kind::Handle(of), Direction::In) if kinds.contains(&of) => {
+                Some(format!("abi.decode::<kind::{of}>({})", p.name))
+            }
+            (Kind::Handle(of), Direction::InOut) if kinds.contains(&of) => {
+                Some(format!("{of}Out::new({}, abi).handle()", p.name))
+            }
+            _ => None,
+        })
+    };
+    if function.chapter == "io" {
+        return first(&["File"]).or(Some("FileHandle::NULL".to_owned()));
+    }
+    let creates = function.parameters.iter().any(|p| p.direction == Direction::Out);
+    first(&["Comm", "Win", "File", "Session"])
+        .or_else(|| first(&["Errhandler"]).filter(|_| creates))
+}
+
+fn wrapping(function: &Function) -> String {
+    let wrap = |parameter: &Parameter| {
+        let (name, Passage { typed, wrap, required, .. }) = (parameter.name, passage(parameter));
+        // The tool interface ignores outputs that are null.
+        let check = match required && !function.is("tool") {
+            true => format!("require({name}, {name:?})?; "),
+            false => String::new(),
+        };
+        format!("        {check}let {name}: {typed} = {wrap};\n")
+    };
+    function.parameters.iter().filter(is_used).map(wrap).collect()
+}
+
+fn arguments(function: &Function) -> String {
+    let own = function.own_parameters().iter().filter(is_used);
+    own.map(|parameter| format!(", {}", parameter.name)).collect::<String>()
+        + match function.launch {
+            None => "",
+            Some(Launch::Blocking) => ", Launch::Blocking",
+            Some(Launch::Nonblocking) => ", Launch::Nonblocking(request)",
+            Some(Launch::Persistent) => ", Launch::Persistent(info, request)",
+        }
+}

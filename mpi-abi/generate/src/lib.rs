@@ -1,0 +1,57 @@
+//! Turns the declarations in `mpi-abi/interface` into entry points, tables and headers.
+//!
+//! A fault in a declaration is a fault in this repository, so it panics and stops the build.
+
+pub mod bodies;
+pub mod constants;
+pub mod entries;
+pub mod exports;
+pub mod function;
+pub mod header;
+mod parse;
+pub mod tables;
+
+use std::path::Path;
+use std::{env, fs, io};
+
+/// The ABIs, in the order of the columns in `constants.txt`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Abi {
+    Standard,
+}
+
+impl Abi {
+    pub const ALL: &[Abi] = &[Abi::Standard];
+
+    /// The name of the ABI's module and folder.
+    pub fn name(self) -> &'static str {
+        match self {
+            Abi::Standard => "standard",
+        }
+    }
+
+    pub fn soname(self) -> &'static str {
+        match self {
+            Abi::Standard => "libmpi_abi.so.1",
+        }
+    }
+}
+
+/// Writes everything that belongs in an installation's `include` folder.
+pub fn write_headers(folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    fs::write(folder.join("mpi.h"), header::c_header())
+}
+
+/// For build scripts: writes a file to `OUT_DIR`.
+pub fn write_output(name: &str, text: &str) {
+    let folder = env::var_os("OUT_DIR").expect("cargo sets OUT_DIR for build scripts");
+    fs::write(Path::new(&folder).join(name), text).expect("OUT_DIR is writable");
+}
+
+/// The whole build script of an ABI's shared library.
+pub fn build_library(abi: Abi) {
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{}", abi.soname());
+    write_output("exports.rs", &exports::exports(abi));
+}

@@ -1,0 +1,43 @@
+//! The generator's command line.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use candor_generate::bodies::Bodies;
+use candor_generate::{entries, function};
+
+const USAGE: &str = "\
+usage: candor-generate headers DIR    write mpi.h and its kin to DIR
+       candor-generate missing        list the functions that have no body
+       candor-generate skeleton NAME  print the signatures of a function's or a chapter's bodies";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let functions = function::all();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["headers", folder] => {
+            if let Err(error) = candor_generate::write_headers(Path::new(folder)) {
+                eprintln!("cannot write the headers to {folder}: {error}");
+                return ExitCode::FAILURE;
+            }
+        }
+        ["missing"] => {
+            let calls = Path::new(env!("CARGO_MANIFEST_DIR")).join("../src/calls");
+            let bodies = Bodies::find(&calls);
+            for function in functions.iter().filter(|function| bodies.path(function).is_none()) {
+                println!("{}: MPI_{}", function.chapter, function.name);
+            }
+        }
+        ["skeleton", name] => {
+            let chosen = functions.iter().filter(|f| f.name == name || f.chapter == name);
+            for function in chosen.filter(|function| function.owns_body()) {
+                println!("{}", entries::body_signature(function));
+            }
+        }
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::FAILURE;
+        }
+    }
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,90 @@
+//! What differs between ABIs: the values of constants and handles, and the layout of a status.
+//!
+//! An ABI is a value and not a type parameter, so each body is compiled once. A shared library
+//! holds just one, so link-time optimisation folds its fields into the code.
+
+pub mod standard;
+
+use std::ops::Deref;
+
+use candor_mpi::raw::Class;
+
+use crate::handle::{Handle, Kind};
+pub use constants::Constants;
+
+mod constants {
+    include!(concat!(env!("OUT_DIR"), "/constants.rs"));
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Standard,
+}
+
+/// Offsets in bytes within `MPI_Status`, which Fortran's status array shares.
+pub struct StatusLayout {
+    pub size: usize,
+    pub source: usize,
+    pub tag: usize,
+    pub error: usize,
+    /// Eight bytes that are the library's own.
+    pub private: usize,
+}
+
+pub struct Abi {
+    pub family: Family,
+    pub status: StatusLayout,
+    constants: Constants,
+}
+
+impl Deref for Abi {
+    type Target = Constants;
+
+    #[inline]
+    fn deref(&self) -> &Constants {
+        &self.constants
+    }
+}
+
+impl Abi {
+    /// The handle that C means by `raw`, which may be any value at all.
+    #[inline]
+    pub fn decode<K: Kind>(&self, raw: usize) -> Handle<K> {
+        match self.family {
+            Family::Standard => Handle::from_id(raw as u64),
+        }
+    }
+
+    /// A handle as C holds it.
+    #[inline]
+    pub fn encode<K: Kind>(&self, handle: Handle<K>) -> usize {
+        match self.family {
+            Family::Standard => handle.id() as usize,
+        }
+    }
+
+    /// The size in C's memory of a handle of this kind.
+    #[inline]
+    pub fn handle_size<K: Kind>(&self) -> usize {
+        size_of::<usize>()
+    }
+
+    /// A handle as Fortran holds it.
+    pub fn to_integer<K: Kind>(&self, handle: Handle<K>) -> i32 {
+        match self.family {
+            Family::Standard => i32::try_from(handle.id()).unwrap_or(-1),
+        }
+    }
+
+    pub fn from_integer<K: Kind>(&self, integer: i32) -> Handle<K> {
+        match self.family {
+            Family::Standard => Handle::from_id(u64::from(integer as u32)),
+        }
+    }
+
+    /// The number of an error class; `MPI_ERR_OTHER` if this ABI has no such class.
+    pub fn class(&self, class: Class) -> i32 {
+        let found = self.classes.iter().find(|(name, _)| *name == class.name());
+        found.map_or(self.err_other, |&(_, number)| number)
+    }
+}

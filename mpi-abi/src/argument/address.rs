@@ -1,0 +1,37 @@
+//! The address of the user's data.
+
+use super::Pointer;
+use crate::abi::{Abi, standard};
+
+/// A buffer argument: an address, `MPI_BOTTOM` (null) or a special value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Address(*mut u8);
+
+impl Address {
+    /// # Safety
+    ///
+    /// See the module.
+    #[inline]
+    pub unsafe fn new(pointer: Pointer, abi: &Abi) -> Self {
+        Self(match pointer as isize {
+            special if special == abi.in_place => standard::ABI.in_place as _,
+            special if special == abi.buffer_automatic => standard::ABI.buffer_automatic as _,
+            _ => pointer.cast(),
+        })
+    }
+
+    #[inline]
+    pub fn pointer(self) -> *mut u8 {
+        self.0
+    }
+
+    #[inline]
+    pub fn is_in_place(self) -> bool {
+        self.0 as isize == standard::ABI.in_place
+    }
+
+    /// Whether it is `MPI_BUFFER_AUTOMATIC`.
+    pub fn is_automatic(self) -> bool {
+        self.0 as isize == standard::ABI.buffer_automatic
+    }
+}

@@ -1,0 +1,180 @@
+//! Handles in the user's memory.
+
+use std::marker::PhantomData;
+
+use candor_mpi::raw::Result;
+
+use super::{Out, Pointer, checked_length};
+use crate::abi::Abi;
+use crate::call::Call;
+use crate::handle::{Handle, Kind, Stored};
+use crate::{attributes, errors};
+
+/// A handle variable: an `out` or `inout` parameter, or an element of an array.
+pub struct HandleOut<K> {
+    pointer: Pointer,
+    abi: &'static Abi,
+    kind: PhantomData<K>,
+}
+
+impl<K> Clone for HandleOut<K> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K> Copy for HandleOut<K> {}
+
+impl<K: Kind> HandleOut<K> {
+    /// # Safety
+    ///
+    /// See the module.
+    #[inline]
+    pub unsafe fn new(pointer: Pointer, abi: &'static Abi) -> Self {
+        Self { pointer, abi, kind: PhantomData }
+    }
+
+    /// Whether a tool passed a null pointer, to say that it does not want this output.
+    pub fn is_unwanted(self) -> bool {
+        self.pointer.is_null()
+    }
+
+    /// What the variable holds.
+    #[inline]
+    pub fn handle(self) -> Handle<K> {
+        // SAFETY: the variable is valid for a handle of this ABI, by the contract of `new`.
+        self.abi.decode(unsafe {
+            match self.abi.handle_size::<K>() {
+                4 => Out::<u32>::new(self.pointer).get() as usize,
+                _ => Out::<usize>::new(self.pointer).get(),
+            }
+        })
+    }
+
+    #[inline]
+    pub fn set(self, handle: Handle<K>) {
+        let raw = self.abi.encode(handle);
+        // SAFETY: as in `handle`.
+        unsafe {
+            match self.abi.handle_size::<K>() {
+                4 => Out::new(self.pointer).set(raw as u32),
+                _ => Out::new(self.pointer).set(raw),
+            }
+        }
+    }
+
+    #[inline]
+    pub fn set_null(self) {
+        self.set(Handle::null());
+    }
+}
+
+impl<K: Stored> HandleOut<K> {
+    /// Gives an object a new handle, and stores that.
+    #[inline]
+    pub fn create(self, object: K::Object) -> Result<Handle<K>> {
+        Handle::insert(object).inspect(|&handle| self.set(handle))
+    }
+
+    /// Like `create`, for the duplicate of a communicator or datatype: copies the attributes too.
+    pub fn create_duplicate(
+        self,
+        call: &Call,
+        original: Handle<K>,
+        object: K::Object,
+    ) -> Result<Handle<K>> {
+        let duplicate = self.create(object)?;
+        attributes::copy(call, original, duplicate).inspect_err(|_| {
+            attributes::discard(duplicate);
+            drop(self.take());
+        })?;
+        Ok(duplicate)
+    }
+
+    /// Deletes the object's attributes, ends its handle and nulls the variable.
+    ///
+    /// If the object needs work that may fail, or that callbacks must precede, call
+    /// `attributes::delete_all`, do the work, and then call this.
+    pub fn free(self, call: &Call) -> Result<K::Object> {
+        let handle = self.handle();
+        if handle.is_predefined() {
+            return Err(handle.cannot_be_freed());
+        }
+        attributes::delete_all(call, handle)?;
+        let object = handle.remove()?;
+        errors::handlers::forget(handle.id());
+        self.set_null();
+        Ok(object)
+    }
+
+    /// The short form of `free`, for kinds that have neither attributes nor error handlers.
+    #[inline]
+    pub fn take(self) -> Result<K::Object> {
+        self.handle().remove().inspect(|_| self.set_null())
+    }
+}
+
+/// An array of handles, whose length the body works out.
+pub struct HandleArray<K> {
+    first: HandleOut<K>,
+    name: &'static str,
+}
+
+impl<K> Clone for HandleArray<K> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K> Copy for HandleArray<K> {}
+
+impl<K: Kind> HandleArray<K> {
+    /// # Safety
+    ///
+    /// See the module.
+    #[inline]
+    pub unsafe fn new(pointer: Pointer, name: &'static str, abi: &'static Abi) -> Self {
+        Self { first: HandleOut { pointer, abi, kind: PhantomData }, name }
+    }
+
+    #[inline]
+    pub fn slice(self, length: impl TryInto<usize>) -> Result<HandleSlice<K>> {
+        let length = checked_length(self.first.pointer, self.name, length)?;
+        Ok(HandleSlice { first: self.first, length })
+    }
+}
+
+pub struct HandleSlice<K> {
+    first: HandleOut<K>,
+    length: usize,
+}
+
+impl<K: Kind> HandleSlice<K> {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.length == 0
+    }
+
+    #[inline]
+    pub fn at(&self, index: usize) -> HandleOut<K> {
+        assert!(index < self.length);
+        let offset = index * self.first.abi.handle_size::<K>();
+        HandleOut { pointer: self.first.pointer.wrapping_byte_add(offset), ..self.first }
+    }
+
+    /// The variables.
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = HandleOut<K>> + Clone {
+        (0..self.length).map(|index| self.at(index))
+    }
+
+    /// What the variables hold.
+    #[inline]
+    pub fn handles(&self) -> impl ExactSizeIterator<Item = Handle<K>> + Clone {
+        self.iter().map(HandleOut::handle)
+    }
+}

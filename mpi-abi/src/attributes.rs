@@ -1,0 +1,185 @@
+//! The attributes that users cache on communicators, datatypes and windows, and their keys.
+//!
+//! No lock is held while a user's callback runs, since it may call MPI again.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::prelude::*;
+
+/// Above every ABI's predefined keys but MPICH's, which start at `END_OF_KEYS`.
+const FIRST_KEY: i32 = 4096;
+const END_OF_KEYS: i32 = 0x2400_0000;
+
+/// How to copy and delete the attributes of one key.
+pub struct Behaviour {
+    pub copy: Callback,
+    pub delete: Callback,
+    pub extra_state: usize,
+}
+
+struct Key {
+    number: i32,
+    /// The noun for the objects that it serves.
+    noun: &'static str,
+    behaviour: Behaviour,
+}
+
+#[derive(Clone)]
+struct Attribute {
+    key: Arc<Key>,
+    value: usize,
+}
+
+struct Keys {
+    /// Numbers are never reused, so a stale one is always noticed.
+    next: i32,
+    live: BTreeMap<i32, Arc<Key>>,
+}
+
+static KEYS: Mutex<Keys> = Mutex::new(Keys { next: FIRST_KEY, live: BTreeMap::new() });
+/// By object id, in the order in which they were set.
+static ATTRIBUTES: Mutex<BTreeMap<u64, Vec<Attribute>>> = Mutex::new(BTreeMap::new());
+
+pub fn create_key<K: Kind>(behaviour: Behaviour) -> Result<i32> {
+    let mut keys = KEYS.lock();
+    let number = keys.next;
+    if number == END_OF_KEYS {
+        return Err(error!(Keyval, "no attribute keys are left"));
+    }
+    keys.next += 1;
+    keys.live.insert(number, Arc::new(Key { number, noun: K::NOUN, behaviour }));
+    Ok(number)
+}
+
+/// The attributes that use the key keep it alive.
+pub fn free_key<K: Kind>(abi: &Abi, number: i32) -> Result<()> {
+    live_key::<K>(abi, number)?;
+    KEYS.lock().live.remove(&number);
+    Ok(())
+}
+
+fn live_key<K: Kind>(abi: &Abi, number: i32) -> Result<Arc<Key>> {
+    let keys = KEYS.lock();
+    Err(match keys.live.get(&number) {
+        Some(key) if key.noun == K::NOUN => return Ok(key.clone()),
+        Some(key) => {
+            error!(Keyval, "the key {number} was made for a {}, not a {}", key.noun, K::NOUN)
+        }
+        None if number == abi.keyval_invalid => error!(Keyval, "the key is MPI_KEYVAL_INVALID"),
+        None if (FIRST_KEY..keys.next).contains(&number) => {
+            error!(Keyval, "the key {number} has already been freed")
+        }
+        None => error!(Keyval, "{number} is not a key that this program made for a {}", K::NOUN),
+    })
+}
+
+fn find(id: u64, number: i32) -> Option<Attribute> {
+    ATTRIBUTES.lock().get(&id)?.iter().find(|it| it.key.number == number).cloned()
+}
+
+/// The attribute, if it is there; a freed key still serves to reach the attributes that have it.
+fn find_checked<K: Kind>(abi: &Abi, object: Handle<K>, number: i32) -> Result<Option<Attribute>> {
+    match find(object.id(), number) {
+        None => live_key::<K>(abi, number).map(|_| None),
+        found => Ok(found),
+    }
+}
+
+fn attach(id: u64, attribute: Attribute) {
+    ATTRIBUTES.lock().entry(id).or_default().push(attribute);
+}
+
+fn detach(id: u64, number: i32) {
+    let mut all = ATTRIBUTES.lock();
+    let Some(list) = all.get_mut(&id) else { return };
+    list.retain(|attribute| attribute.key.number != number);
+    if list.is_empty() {
+        all.remove(&id);
+    }
+}
+
+fn newest(id: u64) -> Option<Attribute> {
+    ATTRIBUTES.lock().get(&id)?.last().cloned()
+}
+
+pub fn get<K: Kind>(call: &Call, object: Handle<K>, key: i32) -> Result<Option<usize>> {
+    Ok(find_checked(call.abi, object, key)?.map(|attribute| attribute.value))
+}
+
+pub fn set<K: Kind>(call: &Call, object: Handle<K>, number: i32, value: usize) -> Result<()> {
+    let key = live_key::<K>(call.abi, number)?;
+    delete(call, object, number)?;
+    attach(object.id(), Attribute { key, value });
+    Ok(())
+}
+
+pub fn delete<K: Kind>(call: &Call, object: Handle<K>, key: i32) -> Result<()> {
+    find_checked(call.abi, object, key)?.map_or(Ok(()), |found| remove(call, object, &found))
+}
+
+/// Deletes an object's attributes, newest first, and stops at a callback that fails.
+pub fn delete_all<K: Kind>(call: &Call, object: Handle<K>) -> Result<()> {
+    while let Some(attribute) = newest(object.id()) {
+        remove(call, object, &attribute)?;
+    }
+    Ok(())
+}
+
+/// Deletes the attributes of an object that will never reach the user, whatever the callbacks say.
+pub(crate) fn discard<K: Kind>(object: Handle<K>) {
+    while let Some(attribute) = newest(object.id()) {
+        attribute.call_delete(object);
+        detach(object.id(), attribute.key.number);
+    }
+}
+
+fn remove<K: Kind>(call: &Call, object: Handle<K>, attribute: &Attribute) -> Result<()> {
+    call.check_callback("attribute's delete function", attribute.call_delete(object))?;
+    detach(object.id(), attribute.key.number);
+    Ok(())
+}
+
+pub(crate) fn copy<K: Kind>(call: &Call, original: Handle<K>, duplicate: Handle<K>) -> Result<()> {
+    let attributes = ATTRIBUTES.lock().get(&original.id()).cloned().unwrap_or_default();
+    for attribute in attributes {
+        let (code, copied) = attribute.call_copy(original);
+        call.check_callback("attribute's copy function", code)?;
+        if let Some(value) = copied {
+            attach(duplicate.id(), Attribute { value, ..attribute });
+        }
+    }
+    Ok(())
+}
+
+impl Attribute {
+    /// The callback's code, and the duplicate's value if it gets one.
+    fn call_copy<K: Kind>(&self, object: Handle<K>) -> (i32, Option<usize>) {
+        type Function = unsafe extern "C" fn(usize, i32, usize, usize, *mut usize, *mut i32) -> i32;
+        let Behaviour { copy, extra_state, .. } = self.key.behaviour;
+        if copy.is_null() {
+            return (0, None);
+        } else if copy.address as isize == copy.abi.comm_dup_fn {
+            return (0, Some(self.value));
+        }
+        let (handle, key, mut value, mut flag) = (copy.handle(object), self.key.number, 0, 0);
+        // SAFETY: the function was given as the copy function of a key for this kind of object.
+        let code = unsafe {
+            copy.function::<Function>()(handle, key, extra_state, self.value, &mut value, &mut flag)
+        };
+        (code, (flag != 0).then_some(value))
+    }
+
+    fn call_delete<K: Kind>(&self, object: Handle<K>) -> i32 {
+        type Function = unsafe extern "C" fn(usize, i32, usize, usize) -> i32;
+        let Behaviour { delete, extra_state, .. } = self.key.behaviour;
+        if delete.is_null() {
+            return 0;
+        }
+        let (handle, key) = (delete.handle(object), self.key.number);
+        // SAFETY: the function was given as the delete function of a key for this kind of object.
+        unsafe { delete.function::<Function>()(handle, key, self.value, extra_state) }
+    }
+}

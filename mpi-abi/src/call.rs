@@ -1,0 +1,118 @@
+//! The one place where every call enters and leaves.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use candor_mpi::raw::{Error, Result, error};
+
+use crate::abi::Abi;
+use crate::errors::{self, Subject};
+use crate::handle::{Handle, Kind, Stored};
+use crate::process;
+
+/// The tool interface returns its own codes, such as `abi.t_err_invalid`, and calls no handler.
+pub type ToolResult = std::result::Result<(), i32>;
+
+/// A call in progress.
+pub struct Call {
+    /// The caller's ABI, and so its constants: `call.abi.proc_null`.
+    pub abi: &'static Abi,
+    /// Such as `MPI_Send`, also for `MPI_Send_c`.
+    pub name: &'static str,
+    /// Whether this is the large-count form.
+    pub large: bool,
+    subject: Cell<Subject>,
+    /// The code to return instead of the error's class, or 0.
+    code: Cell<i32>,
+}
+
+impl Call {
+    #[inline]
+    pub fn new(abi: &'static Abi, name: &'static str, large: bool) -> Self {
+        Self { abi, name, large, subject: Cell::new(Subject::NONE), code: Cell::new(0) }
+    }
+
+    /// Runs a body, and turns its error or panic into a call of the error handler and a code.
+    #[inline(always)]
+    pub fn enter(&self, needs_init: bool, body: &mut dyn FnMut() -> Result<()>) -> i32 {
+        if needs_init && !process::is_running() {
+            return self.raise(process::not_running());
+        }
+        match catch_unwind(AssertUnwindSafe(body)) {
+            Ok(Ok(())) => 0,
+            Ok(Err(error)) => self.raise(error),
+            Err(panic) => self.raise(internal_fault(&*panic)),
+        }
+    }
+
+    pub fn enter_tool(&self, body: &mut dyn FnMut() -> ToolResult) -> i32 {
+        let outcome = catch_unwind(AssertUnwindSafe(body));
+        outcome.unwrap_or(Err(self.abi.t_err_invalid)).err().unwrap_or(0)
+    }
+
+    /// Says whose error handler hears if the call fails: a communicator, window, file or session,
+    /// or an error handler itself. The entry has already named the first of these among the
+    /// arguments; calls on requests name the request's owner.
+    #[inline]
+    pub fn blame(&self, subject: impl Into<Subject>) {
+        self.subject.set(subject.into());
+    }
+
+    /// Passes on the result of a user's callback: if it is an error, the call returns that code.
+    pub fn check_callback(&self, what: &str, code: i32) -> Result<()> {
+        if code == 0 {
+            return Ok(());
+        }
+        self.code.set(code);
+        Err(error!(Other, "the {what} returned the error code {code}"))
+    }
+
+    /// The code for an error, such as to put in a status. `MPI_Error_string` gives its sentence.
+    #[cold]
+    pub fn code_of(&self, error: &Error) -> i32 {
+        match self.code.take() {
+            0 => errors::codes::record(self.abi, error.class(), format!("{self}: {error}")),
+            code => code,
+        }
+    }
+
+    /// Gives a new object the error handler of its parent, or the one passed for it.
+    pub fn bequeath_handler<K: Stored>(&self, heir: Handle<K>) -> Result<()> {
+        errors::handlers::bequeath(self.subject.get(), heir)
+    }
+
+    pub fn not_built(&self) -> Error {
+        error!(UnsupportedOperation, "this version of Candor MPI does not implement {self}")
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn raise(&self, error: Error) -> i32 {
+        let code = self.code_of(&error);
+        let message = format!("{self}: {error} ({})", error.class().name());
+        errors::handlers::invoke(self.subject.get(), code, &message);
+        code
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.name, if self.large { "_c" } else { "" })
+    }
+}
+
+impl<K: Kind> From<Handle<K>> for Subject {
+    #[inline]
+    fn from(handle: Handle<K>) -> Self {
+        Subject::new(K::CLASS, handle.id())
+    }
+}
+
+#[cold]
+fn internal_fault(panic: &(dyn Any + Send)) -> Error {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    let reason = owned.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
+    error!(Intern, "a fault inside Candor MPI, which you should report: {reason}")
+}

@@ -1,0 +1,7 @@
+//! The hand-written bodies. A `pub fn` that has a declared function's name in lower case is its body.
+
+#![allow(clippy::too_many_arguments, reason = "the standard fixes the parameters")]
+
+pub mod conversion;
+pub mod error;
+pub mod info;

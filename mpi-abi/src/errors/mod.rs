@@ -1,0 +1,24 @@
+//! What becomes of an error: a code, and a call of the right object's handler.
+
+pub mod codes;
+pub mod handlers;
+
+use candor_mpi::raw::Class;
+
+/// The handle, of any kind, whose error handler applies. A request keeps its owner's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Subject {
+    /// The class of a bad handle, which tells the kinds apart.
+    kind: Class,
+    id: u32,
+}
+
+impl Subject {
+    /// For an error that concerns no object.
+    pub const NONE: Self = Self { kind: Class::Other, id: 0 };
+
+    #[inline]
+    pub(crate) fn new(kind: Class, id: u64) -> Self {
+        Self { kind, id: id.try_into().unwrap_or(0) }
+    }
+}

@@ -1,0 +1,3 @@
+//! What stands behind an `MPI_Comm`.
+
+stored!(Comm => std::convert::Infallible);

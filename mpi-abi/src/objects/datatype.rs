@@ -1,0 +1,3 @@
+//! What stands behind an `MPI_Datatype`.
+
+stored!(Datatype => std::convert::Infallible);

@@ -1,0 +1,3 @@
+//! What stands behind an `MPI_File`.
+
+stored!(File => std::convert::Infallible);

@@ -1,0 +1,3 @@
+//! What stands behind an `MPI_Group`.
+
+stored!(Group => std::convert::Infallible);

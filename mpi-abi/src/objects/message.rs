@@ -1,0 +1,3 @@
+//! What stands behind an `MPI_Message`.
+
+stored!(Message => std::convert::Infallible);

@@ -1,0 +1,3 @@
+//! What stands behind an `MPI_Op`.
+
+stored!(Op => std::convert::Infallible);

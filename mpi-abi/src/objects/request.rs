@@ -1,0 +1,3 @@
+//! What stands behind an `MPI_Request`.
+
+stored!(Request => std::convert::Infallible);

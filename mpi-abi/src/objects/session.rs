@@ -1,0 +1,3 @@
+//! What stands behind an `MPI_Session`.
+
+stored!(Session => std::convert::Infallible);

@@ -1,0 +1,3 @@
+//! What stands behind an `MPI_Win`.
+
+stored!(Win => std::convert::Infallible);
