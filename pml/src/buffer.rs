@@ -191,12 +191,11 @@ impl Body for Buffer {
     #[inline]
     fn as_slice(&self) -> Option<&[u8]> {
         let start = self.contiguous()?;
+        if self.len == 0 {
+            return Some(&[]);
+        }
         // SAFETY: the bytes are valid, by the constructors' contract.
-        Some(if self.len == 0 {
-            &[]
-        } else {
-            unsafe { std::slice::from_raw_parts(start, self.len) }
-        })
+        Some(unsafe { std::slice::from_raw_parts(start, self.len) })
     }
 
     #[inline]
