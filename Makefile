@@ -1,6 +1,7 @@
 # make install PREFIX=DIR   install into DIR/{bin,include,lib}, which may be moved afterwards
 # make run                  build a small C program and run it on four ranks
 # make test                 run every test
+# make test-hwloc           test the launcher's hwloc feature, which needs libhwloc-dev
 # make lint                 check the formatting and run clippy
 #
 # PROFILE=dev builds sooner and runs slower. DESTDIR stages an installation for a package.
@@ -13,23 +14,26 @@ CARGO_TARGET_DIR ?= target
 built := $(CARGO_TARGET_DIR)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 # A shell leaves the tilde of PREFIX=~/mpi alone, unless it is bash.
 root := $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
+version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 demo := $(CARGO_TARGET_DIR)/demo
 
-.PHONY: build install run test lint clean
+.PHONY: build install run test test-hwloc lint clean
 
 build:
-	$(CARGO) build --profile $(PROFILE) --workspace --exclude candor-tests
+	$(CARGO) build --profile $(PROFILE) --workspace --exclude candor-tests --features "$(FEATURES)"
 
 # `install` replaces a file and does not overwrite it, so that running jobs are unharmed.
 install: build
 	"$(built)/candor-generate" headers "$(built)/include"
-	install -d "$(root)/bin" "$(root)/include" "$(root)/lib"
+	install -d "$(root)/bin" "$(root)/include" "$(root)/lib/pkgconfig"
 	install -C -m 644 "$(built)"/include/* "$(root)/include"
 	install -C "$(built)/libmpi_abi.so" "$(root)/lib/libmpi_abi.so.1"
 	ln -sf libmpi_abi.so.1 "$(root)/lib/libmpi_abi.so"
 	install -C "$(built)/mpirun" "$(built)/mpicc" "$(root)/bin"
 	ln -sf mpirun "$(root)/bin/mpiexec"
 	for name in mpicxx mpic++ mpiCC; do ln -sf mpicc "$(root)/bin/$$name"; done
+	sed 's/@VERSION@/$(version)/' mpirun/candor-mpi.pc > "$(root)/lib/pkgconfig/candor-mpi.pc"
+	for name in mpi mpi-c mpi-cxx; do ln -sf candor-mpi.pc "$(root)/lib/pkgconfig/$$name.pc"; done
 
 run:
 	$(MAKE) --silent install PREFIX="$(demo)" DESTDIR=
@@ -39,6 +43,9 @@ run:
 test:
 	$(CARGO) test --workspace --no-fail-fast
 	RUSTFLAGS="--cfg loom" $(CARGO) test --target-dir "$(CARGO_TARGET_DIR)/loom" -p candor-btl --lib loom
+
+test-hwloc:
+	$(CARGO) test -p candor-mpirun --features hwloc --lib binding
 
 lint:
 	$(CARGO) fmt --all --check

@@ -2,3 +2,5 @@
 
 pub mod binding;
 pub mod plan;
+pub mod planning;
+pub mod wrapper;

@@ -1,13 +1,19 @@
 //! Binding ranks to CPUs. The launcher states a policy; each agent resolves it on its own host.
 
 mod cpu_set;
+#[cfg(feature = "hwloc")]
+mod hwloc;
 mod policy;
+#[cfg(any(test, not(feature = "hwloc")))]
+mod sysfs;
+#[cfg(test)]
+mod tests;
 mod topology;
 
 pub use cpu_set::CpuSet;
 pub use policy::{Binding, Spread, Target};
 pub use topology::Level;
-use topology::{Sysfs, Topology};
+use topology::Topology;
 
 /// Where one host's ranks run.
 #[derive(Debug, PartialEq, Eq)]
@@ -32,15 +38,21 @@ impl HostBinding {
     }
 }
 
-fn host_topology() -> impl Topology {
-    Sysfs::of_this_host()
+#[cfg(not(feature = "hwloc"))]
+fn host_topology() -> Result<impl Topology, String> {
+    Ok(sysfs::Sysfs::of_this_host())
+}
+
+#[cfg(feature = "hwloc")]
+fn host_topology() -> Result<impl Topology, String> {
+    hwloc::Hwloc::of_this_host()
 }
 
 impl Binding {
     /// Chooses CPUs for the `ranks` of this host, among those that this process may use.
     pub fn resolve(&self, ranks: usize) -> Result<HostBinding, String> {
         let allowed = allowed_cpus()?;
-        let cpus = self.assign(&host_topology(), &allowed, ranks)?;
+        let cpus = self.assign(&host_topology()?, &allowed, ranks)?;
         let used = CpuSet::union(cpus.iter().map(|cpus| cpus.as_ref().unwrap_or(&allowed)));
         let crowded = ranks > used.len() || (ranks > 1 && ranks > cpu_quota());
         Ok(HostBinding { cpus, crowded, allowed })
@@ -48,7 +60,7 @@ impl Binding {
 
     /// How many parts at `level` this process may use.
     pub fn count_parts(&self, level: Level) -> Result<usize, String> {
-        Ok(host_topology().divide(&self.usable(&allowed_cpus()?)?, level).len())
+        Ok(host_topology()?.divide(&self.usable(&allowed_cpus()?)?, level).len())
     }
 
     fn usable(&self, allowed: &CpuSet) -> Result<CpuSet, String> {
@@ -69,32 +81,40 @@ impl Binding {
                 let granted = sets.iter().cycle().take(ranks).map(|set| grant(set, &usable));
                 granted.collect::<Result<_, _>>()?
             }
-            (_, spread) => {
-                let (domains, at_a_time) = match spread {
-                    Some(Spread { over, at_a_time }) => {
-                        (topology.divide_by_nearness(&usable, over), at_a_time as usize)
-                    }
-                    None => (vec![usable.clone()], 1),
-                };
-                let domain_of = |rank: usize| rank / at_a_time % domains.len();
-                let mut cpus = vec![CpuSet::default(); ranks];
-                for (index, domain) in domains.iter().enumerate() {
-                    let guests: Vec<_> =
-                        (0..ranks).filter(|&rank| domain_of(rank) == index).collect();
-                    let sets = match self.target {
-                        Target::Parts(level, count) => {
-                            parts(topology, &usable, domain, level, count as usize, guests.len())
-                        }
-                        _ => shares(topology, domain, guests.len()),
-                    };
-                    guests.into_iter().zip(sets).for_each(|(rank, set)| cpus[rank] = set);
-                }
-                cpus
-            }
+            _ => self.deal(topology, &usable, ranks),
         };
         // A rank that was asked to be bound is reported as bound, even to everything.
         let asked = matches!(self.target, Target::Parts(..) | Target::Listed(_));
         Ok(cpus.into_iter().map(|set| Some(set).filter(|set| asked || set != allowed)).collect())
+    }
+
+    /// Deals the ranks to the domains of `--map-by`, and binds them within each.
+    fn deal(&self, topology: &impl Topology, usable: &CpuSet, ranks: usize) -> Vec<CpuSet> {
+        let domains = match self.spread {
+            Some(spread) => topology.divide_by_nearness(usable, spread.over),
+            None => vec![usable.clone()],
+        };
+        let mut guests = vec![Vec::new(); domains.len()];
+        for rank in 0..ranks {
+            let domain = match self.spread.and_then(|spread| spread.at_a_time) {
+                Some(at_a_time) => rank / at_a_time as usize % domains.len(),
+                None => rank * domains.len().min(ranks) / ranks,
+            };
+            guests[domain].push(rank);
+        }
+        let all_parts = match self.target {
+            Target::Parts(level, _) => topology.divide_by_nearness(usable, level),
+            _ => Vec::new(),
+        };
+        let mut cpus = vec![CpuSet::default(); ranks];
+        for (domain, guests) in domains.iter().zip(guests) {
+            let sets = match self.target {
+                Target::Parts(_, count) => parts(&all_parts, domain, count as usize, guests.len()),
+                _ => shares(topology, domain, guests.len()),
+            };
+            guests.into_iter().zip(sets).for_each(|(rank, set)| cpus[rank] = set);
+        }
+        cpus
     }
 }
 
@@ -112,21 +132,10 @@ fn shares(topology: &impl Topology, domain: &CpuSet, guests: usize) -> Vec<CpuSe
 }
 
 /// Gives each guest the next `count` parts that touch `domain`, starting over when they run out.
-fn parts(
-    topology: &impl Topology,
-    usable: &CpuSet,
-    domain: &CpuSet,
-    level: Level,
-    count: usize,
-    guests: usize,
-) -> Vec<CpuSet> {
-    if guests == 0 {
-        return Vec::new();
-    }
-    let mut parts = topology.divide_by_nearness(usable, level);
-    parts.retain(|part| !part.intersection(domain).is_empty());
+fn parts(all: &[CpuSet], domain: &CpuSet, count: usize, guests: usize) -> Vec<CpuSet> {
+    let parts: Vec<_> = all.iter().filter(|part| !part.intersection(domain).is_empty()).collect();
     let count = count.min(parts.len());
-    let nth = |index: usize| &parts[index % parts.len()];
+    let nth = |index: usize| parts[index % parts.len()];
     (0..guests).map(|guest| CpuSet::union((guest * count..(guest + 1) * count).map(nth))).collect()
 }
 

@@ -32,8 +32,8 @@ pub enum Target {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Spread {
     pub over: Level,
-    /// How many ranks in a row a part gets before the next has its turn.
-    pub at_a_time: u32,
+    /// How many ranks in a row a part gets before the next has its turn; by default its whole share.
+    pub at_a_time: Option<u32>,
 }
 
 /// The value of `--bind-to`.
@@ -95,7 +95,8 @@ impl fmt::Display for Binding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.target)?;
         if let Some(Spread { over, at_a_time }) = self.spread {
-            write!(f, " spread={}:{at_a_time}", over.name())?;
+            write!(f, " over={}", over.name())?;
+            at_a_time.iter().try_for_each(|ranks| write!(f, " turn={ranks}"))?;
         }
         self.within.iter().try_for_each(|cpus| write!(f, " within={cpus}"))
     }
@@ -107,14 +108,14 @@ impl FromStr for Binding {
     fn from_str(text: &str) -> Result<Self, String> {
         let mut binding = Self::default();
         for word in text.split(' ') {
-            match word.split_once('=') {
-                Some(("within", cpus)) => binding.within = Some(cpus.parse()?),
-                Some(("spread", parts)) => match parts.parse()? {
-                    Target::Parts(over, at_a_time) => {
-                        binding.spread = Some(Spread { over, at_a_time });
-                    }
-                    _ => return Err(format!("ranks cannot be spread over {parts:?}")),
-                },
+            match (word.split_once('='), &mut binding.spread) {
+                (Some(("within", cpus)), _) => binding.within = Some(cpus.parse()?),
+                (Some(("over", level)), spread) => {
+                    *spread = Level::named(level).map(|over| Spread { over, at_a_time: None });
+                }
+                (Some(("turn", ranks)), Some(spread)) => {
+                    spread.at_a_time = ranks.parse().ok().filter(|&ranks| ranks > 0);
+                }
                 _ => binding.target = word.parse()?,
             }
         }

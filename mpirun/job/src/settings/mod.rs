@@ -14,6 +14,18 @@ use crate::spelling::closest;
 const OUR_PREFIX: &str = "CANDOR_";
 const MCA_PREFIXES: [&str; 2] = ["OMPI_MCA_", "PRTE_MCA_"];
 
+/// MPICH's and Intel MPI's variables that mean the same as a setting.
+const HYDRA_VARIABLES: [(&str, &str); 8] = [
+    ("HYDRA_HOST_FILE", "hostfile"),
+    ("I_MPI_HYDRA_HOST_FILE", "hostfile"),
+    ("I_MPI_PERHOST", "ranks_per_host"),
+    ("HYDRA_LAUNCHER", "launcher"),
+    ("HYDRA_LAUNCHER_EXEC", "remote_shell"),
+    ("HYDRA_LAUNCH_EXTRA_ARGS", "remote_shell_args"),
+    ("HYDRA_LAUNCHER_EXTRA_ARGS", "remote_shell_args"),
+    ("I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS", "remote_shell_args"),
+];
+
 /// A value that its setting cannot take.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BadValue(String);
@@ -65,7 +77,7 @@ impl Settings {
         Ok((settings, given))
     }
 
-    /// Applies the variables that are settings. `CANDOR_*` wins over `OMPI_MCA_*`.
+    /// Applies the variables that are settings. `CANDOR_*` wins over other libraries' names.
     pub fn read_variables(
         &mut self,
         variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
@@ -79,6 +91,11 @@ impl Settings {
                 ours.push((variable.to_owned(), value().into_owned()));
             } else if let Some(prefix) = MCA_PREFIXES.iter().find(|&&p| variable.starts_with(p)) {
                 self.give(prefix, &variable[prefix.len()..], &value(), given)?;
+            } else if let Some((_, name)) = HYDRA_VARIABLES.iter().find(|(v, _)| *v == variable) {
+                // Those libraries have values of their own, such as `I_MPI_PERHOST=allcores`.
+                if self.give("", name, &value(), given).is_err() {
+                    given.ignored.push(variable.into());
+                }
             }
         }
         // An empty variable is how shells and job scripts unset one.
@@ -195,6 +212,30 @@ mod tests {
     fn a_bad_value_names_its_variable_and_the_remedy() {
         let error = read(&[("CANDOR_CHECK", "maybe")]).err().unwrap();
         assert_eq!(error.to_string(), "CANDOR_CHECK cannot be \"maybe\": give on or off");
+    }
+
+    /// With `UPDATE_DOCS=1` this rewrites the table instead.
+    #[test]
+    fn the_manual_shows_the_table() {
+        let code = |text: &str| if text.is_empty() { String::new() } else { format!("`{text}`") };
+        let row = |setting: &Setting| {
+            let variables = HYDRA_VARIABLES.iter().filter(|(_, name)| *name == setting.name);
+            let others = setting.aliases.iter().chain(variables.map(|(variable, _)| variable));
+            let others = others.map(|name| code(name)).collect::<Vec<_>>().join(", ");
+            let default = code(&Settings::default().value_of(setting));
+            let agree = if setting.must_agree { " All ranks must agree." } else { "" };
+            let Setting { name, kind, .. } = setting;
+            format!("| `{name}` | {kind} | {default} | {}{agree} | {others} |\n", setting.help())
+        };
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/settings.md");
+        let manual = std::fs::read_to_string(path).unwrap();
+        let rule = "|---|---|---|---|---|\n";
+        let head = &manual[..manual.find(rule).unwrap() + rule.len()];
+        let expected = head.to_owned() + &TABLE.iter().map(row).collect::<String>();
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            return std::fs::write(path, expected).unwrap();
+        }
+        assert!(manual == expected, "run UPDATE_DOCS=1 cargo test -p candor-job manual");
     }
 
     #[test]

@@ -80,12 +80,22 @@ settings! {
 
     /// The hostfile to use when the command line names no hosts.
     hostfile | orte_default_hostfile | prte_default_hostfile: String = String::new();
+    /// The slots of a hostfile line that gives none.
+    default_slots | orte_set_default_slots | prte_set_default_slots: u32 = 1;
+    /// The default for `--ppn`. At 0 each host's slots decide.
+    ranks_per_host: u32 = 0;
     /// The default for `--map-by`.
     map_by | rmaps_base_mapping_policy | rmaps_default_mapping_policy: String = String::new();
     /// The default for `--rank-by`.
     rank_by | rmaps_base_ranking_policy | rmaps_default_ranking_policy: String = String::new();
     /// The default for `--bind-to`.
     bind_to | hwloc_base_binding_policy | hwloc_default_binding_policy: String = String::new();
+    /// Say where each rank is bound, as `--report-bindings` does.
+    report_bindings | hwloc_base_report_bindings: bool = false;
+    /// Variables for all ranks, each as for `-x`, with `;` between them.
+    export | mca_base_env_list: String = String::new();
+    /// How other hosts are reached: `ssh`, `slurm`, `sge`, `fork`, or `auto` to suit the allocation.
+    launcher | plm: String = "auto".to_owned();
     /// The command that logs in to another host.
     remote_shell | plm_rsh_agent | plm_ssh_agent | orte_rsh_agent: String = "ssh".to_owned();
     /// More arguments for that command, such as `-p 2222`.

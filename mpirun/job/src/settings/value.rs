@@ -96,7 +96,9 @@ impl Value for Bytes {
     }
 
     fn spell(&self) -> String {
-        let exact = BINARY_PREFIXES.iter().find(|(_, unit)| self.0 >= *unit && self.0 % unit == 0);
+        let exact = BINARY_PREFIXES
+            .iter()
+            .find(|(_, unit)| self.0 >= *unit && self.0.is_multiple_of(*unit));
         exact.map_or("0".into(), |(prefix, unit)| format!("{}{prefix}", self.0 / unit))
     }
 }

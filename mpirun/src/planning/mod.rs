@@ -1,0 +1,100 @@
+//! From a command line and its surroundings to a [`Plan`].
+
+mod allocation;
+mod command_line;
+mod describe;
+mod hostfile;
+mod hosts;
+mod layout;
+mod options;
+mod placement;
+mod planner;
+mod pool;
+mod surroundings;
+#[cfg(test)]
+pub(crate) mod tests;
+mod text_file;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::ops::ControlFlow;
+use std::process::ExitCode;
+
+use command_line::{CommandLine, Errand};
+use planner::Remarks;
+use surroundings::Surroundings;
+
+use crate::plan::Plan;
+
+/// A sentence for the user: the cause, and what to do about it.
+type Result<T> = std::result::Result<T, String>;
+
+const MAX_RANKS: u32 = 1 << 20;
+const USAGE_STATUS: u8 = 2;
+
+/// Reads `mpirun`'s arguments. Anything but a launch is done here, and only its status is left.
+pub fn interpret(arguments: Vec<OsString>) -> ControlFlow<ExitCode, Plan> {
+    match carry_out(arguments) {
+        Ok(ControlFlow::Continue(plan)) => ControlFlow::Continue(plan),
+        Ok(ControlFlow::Break(text)) => {
+            // A reader that has seen enough, such as `head`, is no failure.
+            let _ = std::io::stdout().write_all(text.as_bytes());
+            ControlFlow::Break(ExitCode::SUCCESS)
+        }
+        Err(sentence) => {
+            eprintln!("candor: {sentence}");
+            ControlFlow::Break(USAGE_STATUS.into())
+        }
+    }
+}
+
+fn carry_out(arguments: Vec<OsString>) -> Result<ControlFlow<String, Plan>> {
+    let line = CommandLine::parse(arguments)?;
+    let text = match line.errand {
+        Errand::Help => describe::HELP.into(),
+        Errand::Version => describe::version(),
+        Errand::Settings => describe::settings(&planner::settings(&line, &Surroundings::here())?.0),
+        Errand::DryRun => describe::placement(&plan_aloud(&line)?)?,
+        Errand::Launch => {
+            let plan = plan_aloud(&line)?;
+            if line.show_placement {
+                eprint!("{}", describe::placement(&plan)?);
+            }
+            return Ok(ControlFlow::Continue(plan));
+        }
+    };
+    Ok(ControlFlow::Break(text))
+}
+
+fn plan_aloud(line: &CommandLine) -> Result<Plan> {
+    let mut remarks = Remarks::default();
+    let plan = planner::plan(line, &Surroundings::here(), &mut remarks);
+    remarks.warnings.iter().for_each(|warning| eprintln!("candor: warning: {warning}"));
+    if plan.as_ref().is_ok_and(|plan| plan.settings.verbose) {
+        remarks.notes.iter().for_each(|note| eprintln!("candor: {note}"));
+    }
+    plan
+}
+
+/// A number of ranks, slots or CPUs.
+fn count(text: &str) -> Result<u32> {
+    match text.trim().parse::<u32>() {
+        Ok(count @ ..=MAX_RANKS) => Ok(count),
+        _ if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) => {
+            Err(format!("{} is past the limit of {MAX_RANKS}", excerpt(text)))
+        }
+        _ => Err(format!("{} is not a whole number", excerpt(text))),
+    }
+}
+
+fn positive_count(text: &str) -> Result<u32> {
+    Some(count(text)?).filter(|&count| count > 0).ok_or_else(|| "it must be at least 1".into())
+}
+
+/// The user's text in quotes, cut short if it is long.
+fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

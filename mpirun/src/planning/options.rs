@@ -1,0 +1,261 @@
+//! Open MPI's, MPICH's and Intel MPI's options, and ours. Each takes one dash or two.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use candor_job::settings::Value;
+use candor_job::spelling::{closest, did_you_mean};
+
+use super::command_line::{Arguments, CommandLine, Errand, Export};
+use super::placement::Ranking;
+use super::{Result, count, excerpt, hosts};
+use crate::binding::CpuSet;
+use crate::plan::{Label, Pattern};
+
+/// One use of an option.
+pub struct Use<'a> {
+    /// As it was typed.
+    pub name: &'a str,
+    pub line: &'a mut CommandLine,
+    pub arguments: &'a mut Arguments,
+}
+
+type Apply = fn(&mut Use) -> Result<()>;
+
+macro_rules! options {
+    ($option:ident; $($($name:literal)|+ => $effect:expr,)*) => {
+        pub static OPTIONS: &[(&[&str], Apply)] = &[$((&[$($name),+], |$option| {
+            $effect;
+            Ok(())
+        }),)*];
+    };
+}
+
+options! { o;
+    "help" | "h" => o.line.errand = Errand::Help,
+    "version" | "V" | "info" => o.line.errand = Errand::Version,
+    "settings" => o.line.errand = Errand::Settings,
+    "dry-run" | "do-not-launch" => o.line.errand = Errand::DryRun,
+
+    "n" | "np" | "c" => o.line.current.count = Some(o.arguments.count()?),
+    "host" | "H" => o.hosts()?,
+    "hosts" | "hostlist" => o.mpich().hosts()?,
+    "hostfile" | "machinefile" | "machine" => o.line.current.hostfile = Some(o.arguments.path()?),
+    "f" => o.mpich().line.current.hostfile = Some(o.arguments.path()?),
+    "default-hostfile" => o.setting("hostfile")?,
+    "app" | "configfile" => o.arguments.include_file()?,
+    "usize" => o.universe_size()?,
+
+    "ppn" | "perhost" | "grr" => o.line.ranks_per_host = Some(o.arguments.count()?),
+    "rr" => o.line.ranks_per_host = Some(1),
+    "map-by" => o.line.map_by(&o.arguments.text()?)?,
+    "N" | "npernode" => o.line.most_per_host = Some(o.arguments.count()?),
+    "npersocket" => o.line.map_by(&format!("ppr:{}:package", o.arguments.count()?))?,
+    "pernode" => o.line.most_per_host = Some(1),
+    "bynode" => o.line.map_by("node")?,
+    "byslot" => o.line.map_by("slot")?,
+    "bycore" => o.line.map_by("core")?,
+    "bysocket" => o.line.map_by("package")?,
+    "oversubscribe" => o.line.map_by("oversubscribe")?,
+    "nooversubscribe" => o.line.map_by("nooversubscribe")?,
+    "nolocal" => o.line.map_by("nolocal")?,
+    "use-hwthread-cpus" => o.line.map_by("hwtcpus")?,
+    "cpus-per-proc" | "cpus-per-rank" => o.line.map_by(&format!("pe={}", o.arguments.count()?))?,
+    "rank-by" => o.line.ranking = Some(Ranking::parse(&o.arguments.text()?)?),
+    "display-map" | "display-allocation" | "print-rank-map" => o.line.show_placement = true,
+    "display" => o.display()?,
+
+    "bind-to" | "binding" => o.bind_to()?,
+    "bind-to-none" => o.line.bind_to = Some("none".parse()?),
+    "bind-to-core" => o.line.bind_to = Some("core".parse()?),
+    "bind-to-socket" => o.line.bind_to = Some("package".parse()?),
+    "cpu-set" | "cpu-list" => o.line.cpu_set = Some(o.arguments.text()?.parse::<CpuSet>()?),
+    "report-bindings" => o.line.report_bindings = true,
+
+    "x" => o.export()?,
+    "genv" => o.line.exports.push(assignment(o.arguments)?),
+    "env" => o.line.current.exports.push(assignment(o.arguments)?),
+    "genvall" => o.line.clean_environment = false,
+    "envall" => o.line.current.clean_environment = false,
+    "genvnone" => o.line.clean_environment = true,
+    "envnone" => o.line.current.clean_environment = true,
+    "genvlist" => {
+        o.line.clean_environment = true;
+        o.line.exports.extend(export_list(o.arguments)?)
+    },
+    "envlist" => {
+        o.line.current.clean_environment = true;
+        o.line.current.exports.extend(export_list(o.arguments)?)
+    },
+    "wdir" | "wd" => o.line.current.directory = Some(o.arguments.path()?),
+    "gwdir" => o.line.directory = Some(o.arguments.path()?),
+    "path" => o.line.current.search_first.extend(std::env::split_paths(&o.arguments.raw()?)),
+    "gpath" => o.line.search_first.extend(std::env::split_paths(&o.arguments.raw()?)),
+
+    "tag-output" => o.line.output.label = Label::Tag,
+    "l" | "prepend-rank" => o.line.output.label = Label::Pattern(Pattern("[%r] ".into())),
+    "prepend-pattern" => o.line.output.label = Label::Pattern(Pattern(o.arguments.raw()?)),
+    "timestamp-output" => o.line.output.timestamps = true,
+    "merge-stderr-to-stdout" => o.line.output.merge_stderr = true,
+    "output-filename" | "output-directory" => {
+        output_files(o.line, o.arguments.path()?.into(), DIRECTORY_LAYOUT)
+    },
+    "outfile-pattern" | "outfile" => o.line.output.stdout_file = Some(Pattern(o.arguments.raw()?)),
+    "errfile-pattern" | "errfile" => o.line.output.stderr_file = Some(Pattern(o.arguments.raw()?)),
+    "output" => o.output()?,
+    "stdin" | "s" => o.stdin()?,
+
+    "timeout" => o.line.timeout = Value::parse(&o.arguments.text()?)?,
+    "check" => o.line.settings.push(("check".into(), "on".into())),
+    "verbose" | "v" => o.line.settings.push(("verbose".into(), "on".into())),
+    "mca" | "gmca" | "omca" | "gomca" | "prtemca" | "pmixmca" | "gpmixmca" => {
+        let name = o.arguments.text()?;
+        o.setting(&name).map_err(|cause| format!("{name}: {cause}"))?
+    },
+    "iface" => o.setting("btl_tcp_if_include")?,
+    "launcher" | "bootstrap" => o.setting("launcher")?,
+    "launcher-exec" | "bootstrap-exec" => o.setting("remote_shell")?,
+    "bootstrap-exec-args" => o.setting("remote_shell_args")?,
+    "prefix" => o.line.remote_prefix = Some(o.arguments.path()?),
+
+    "allow-run-as-root" | "noprefix" | "quiet" | "q" | "ordered-output" | "print-all-exitcodes"
+    | "report-state-on-timeout" | "get-stack-traces" | "disable-hostname-propagation"
+    | "enable-hostname-propagation" | "disable-x" | "leave-session-attached" | "debug-daemons"
+    | "report-child-jobs-separately" | "no-tree-spawn" => o.line.ignored.push(o.name.into()),
+    "arch" | "soft" | "membind" | "topolib" | "demux" | "rmk" | "localhost" | "tmpdir"
+    | "nameserver" | "ompi-server" | "runtime-options" | "memory-alloc-kinds" => {
+        o.line.ignored.push(format!("{} {}", o.name, o.arguments.text()?))
+    },
+    "rankfile" | "rf" => {
+        let path = o.arguments.path()?;
+        Err(format!("{} is not read; use --map-by seq and --bind-to user:", path.display()))?
+    },
+}
+
+pub fn find(typed: &str) -> Result<Apply> {
+    let name = typed.strip_prefix("--").or(typed.strip_prefix('-')).unwrap_or(typed);
+    let spelt = name.replace('_', "-");
+    let found = OPTIONS.iter().find(|(names, _)| names.contains(&spelt.as_str()));
+    found.map(|&(_, apply)| apply).ok_or_else(|| {
+        let names = || OPTIONS.iter().flat_map(|(names, _)| names.iter().copied());
+        let begun = || names().find(|known| spelt.len() >= 3 && known.starts_with(&spelt));
+        let dashes = &typed[..typed.len() - name.len()];
+        let near = closest(&spelt, names()).or_else(begun).map(|near| format!("{dashes}{near}"));
+        match did_you_mean(near) {
+            hint if hint.is_empty() => format!("{typed} is not an option; see mpirun --help"),
+            hint => format!("{typed} is not an option{hint}"),
+        }
+    })
+}
+
+impl Use<'_> {
+    fn mpich(&mut self) -> &mut Self {
+        self.line.is_mpich = true;
+        self
+    }
+
+    fn hosts(&mut self) -> Result<()> {
+        self.line.current.hosts.extend(hosts::parse_list(&self.arguments.text()?)?);
+        Ok(())
+    }
+
+    fn setting(&mut self, name: &str) -> Result<()> {
+        self.line.settings.push((name.into(), self.arguments.text()?));
+        Ok(())
+    }
+
+    /// As in Open MPI, a `-x` before the first program is for all of them.
+    fn export(&mut self) -> Result<()> {
+        let CommandLine { programs, exports, current, .. } = self.line;
+        let exports = if programs.is_empty() { exports } else { &mut current.exports };
+        exports.push(Export::parse(self.arguments.raw()?)?);
+        Ok(())
+    }
+
+    fn bind_to(&mut self) -> Result<()> {
+        match self.arguments.text()?.as_str() {
+            // Open MPI's way to say one of the CPUs of `--cpu-list` for each rank.
+            text if text.starts_with("cpu-list") => self.line.bind_to = Some("hwthread".parse()?),
+            text => {
+                let target = text.parse().map_err(|cause| format!("{}: {cause}", excerpt(text)))?;
+                self.line.bind_to = Some(target);
+            }
+        }
+        Ok(())
+    }
+
+    fn universe_size(&mut self) -> Result<()> {
+        let text = self.arguments.text()?.to_ascii_lowercase();
+        let is_default = matches!(text.as_str(), "system" | "infinite");
+        self.line.universe_size = if is_default { None } else { Some(count(&text)?) };
+        Ok(())
+    }
+
+    fn display(&mut self) -> Result<()> {
+        for what in self.arguments.text()?.to_ascii_lowercase().split(',') {
+            self.line.report_bindings |= what.starts_with("bind");
+            self.line.show_placement |= !what.starts_with("bind");
+        }
+        Ok(())
+    }
+
+    fn stdin(&mut self) -> Result<()> {
+        self.line.stdin = Some(match self.arguments.text()?.as_str() {
+            "none" => None,
+            rank => Some(count(rank).map_err(|_| "give one rank, or none")?),
+        });
+        Ok(())
+    }
+
+    /// Open MPI 5's `--output tag,timestamp,dir=logs:nocopy`.
+    fn output(&mut self) -> Result<()> {
+        for item in self.arguments.text()?.split(',') {
+            let (key, path) = item.split_once('=').unwrap_or((item, ""));
+            match key.split(':').next().unwrap_or(key).to_ascii_lowercase().as_str() {
+                "tag" | "tag-detailed" | "tag-fullname" | "rank" => {
+                    self.line.output.label = Label::Tag
+                }
+                "timestamp" => self.line.output.timestamps = true,
+                "merge" | "merge-stderr-to-stdout" => self.line.output.merge_stderr = true,
+                "dir" | "directory" if !path.is_empty() => {
+                    output_files(self.line, path.into(), DIRECTORY_LAYOUT);
+                }
+                "file" | "filename" if !path.is_empty() => {
+                    output_files(self.line, path.into(), [".%r.out", ".%r.err"]);
+                }
+                "" | "raw" => {}
+                _ => {
+                    let item = excerpt(item);
+                    return Err(format!(
+                        "{item} is not tag, timestamp, merge, dir=DIR or file=NAME"
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+const DIRECTORY_LAYOUT: [&str; 2] = ["/1/rank.%r/stdout", "/1/rank.%r/stderr"];
+
+fn output_files(line: &mut CommandLine, path: OsString, endings: [&str; 2]) {
+    let uncopied = path.as_bytes().strip_suffix(b":nocopy");
+    let stem = uncopied.unwrap_or(path.as_bytes()).split(|&byte| byte == b'%');
+    let stem = stem.collect::<Vec<_>>().join(&b"%%"[..]);
+    [line.output.stdout_file, line.output.stderr_file] = endings
+        .map(|ending| Some(Pattern(OsString::from_vec([&stem, ending.as_bytes()].concat()))));
+    line.output.copy_to_terminal = uncopied.is_none();
+}
+
+/// MPICH's `NAME VALUE` or `NAME=VALUE`.
+fn assignment(arguments: &mut Arguments) -> Result<Export> {
+    let mut export = Export::parse(arguments.raw()?)?;
+    if export.value.is_none() {
+        export.value = Some(arguments.raw()?);
+    }
+    Ok(export)
+}
+
+fn export_list(arguments: &mut Arguments) -> Result<Vec<Export>> {
+    arguments.text()?.split_terminator(',').map(Export::parse).collect()
+}

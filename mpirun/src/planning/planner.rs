@@ -1,0 +1,189 @@
+//! Joins the command line, the settings and the hosts into a plan.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+use candor_job::settings::{Given, Settings, Value};
+use candor_job::spelling::{closest, did_you_mean};
+
+use super::allocation::Scheduler;
+use super::command_line::{CommandLine, Export, Segment};
+use super::layout::Layout;
+use super::placement::Occupancy;
+use super::pool::Pool;
+use super::surroundings::Surroundings;
+use super::{MAX_RANKS, Result, count};
+use crate::plan::{Plan, Program, Starter};
+
+/// What the user should hear of, though the job can start.
+#[derive(Default)]
+pub struct Remarks {
+    pub warnings: Vec<String>,
+    /// Shown under `--verbose`.
+    pub notes: Vec<String>,
+}
+
+/// The environment, then the variables given for all ranks, then `--mca`.
+pub fn settings(line: &CommandLine, surroundings: &Surroundings) -> Result<(Settings, Given)> {
+    let (mut settings, mut given) = (Settings::default(), Given::default());
+    let inherited = surroundings.variables.iter().map(|(name, value)| (name, value));
+    let exported = line.exports.iter().filter_map(|e| Some((&e.name, e.value.as_ref()?)));
+    let read = settings.read_variables(inherited, &mut given).and_then(|()| {
+        settings.read_variables(exported, &mut given)?;
+        line.settings
+            .iter()
+            .try_for_each(|(name, value)| settings.read_mca(name, value, &mut given))
+    });
+    read.map(|()| (settings, given)).map_err(|bad| bad.to_string())
+}
+
+pub fn plan(
+    line: &CommandLine,
+    surroundings: &Surroundings,
+    remarks: &mut Remarks,
+) -> Result<Plan> {
+    let (settings, given) = settings(line, surroundings)?;
+    remarks.warnings.extend(given.warnings.iter().cloned());
+    let ignored: Vec<_> = line.ignored.iter().chain(&given.ignored).map(String::as_str).collect();
+    if !ignored.is_empty() {
+        remarks.notes.push(format!("accepted, with no effect here: {}", ignored.join(", ")));
+    }
+    let unfinished =
+        line.current.count.is_some() || line.programs.iter().any(|p| p.command.is_empty());
+    if line.programs.is_empty() || unfinished {
+        return Err("no program to run; try `mpirun -n 4 ./program`, or see mpirun --help".into());
+    }
+
+    let layout = Layout::new(line, &settings)?;
+    let mut pool = Pool::new(surroundings, &settings, remarks)?;
+    let offers = pool.offers(line, &layout, remarks)?;
+    let mut occupancy = Occupancy::new(pool.limits());
+    let mut placed = Vec::new();
+    for (program, (segment, offers)) in line.programs.iter().zip(&offers).enumerate() {
+        let room = MAX_RANKS - placed.len() as u32;
+        let order = layout.order(line.is_mpich || pool.is_mpich);
+        let hosts = layout.place(&mut occupancy, offers, segment.count, room, order)?;
+        placed.extend(hosts.into_iter().map(|host| (host, program)));
+    }
+    let starter = starter(&settings, &pool, &placed, remarks)?;
+    let (hosts, ranks) = pool.settle(&placed);
+
+    let stdin = line.stdin.unwrap_or(Some(0));
+    if let Some(rank) = stdin.filter(|&rank| rank as usize >= ranks.len()) {
+        return Err(format!("--stdin: there is no rank {rank} among {}", ranks.len()));
+    }
+    let universe_size = match (line.universe_size, surroundings.text("MPIEXEC_UNIVERSE_SIZE")) {
+        (Some(size), _) => size,
+        (None, Some(size)) => count(size).map_err(|e| format!("MPIEXEC_UNIVERSE_SIZE: {e}"))?,
+        (None, None) => pool.slots,
+    };
+    let timeout = match (line.timeout, surroundings.text("MPIEXEC_TIMEOUT")) {
+        (None, Some(time)) if time != "-1" => {
+            Value::parse(time).map_err(|cause| format!("MPIEXEC_TIMEOUT: {cause}"))?
+        }
+        (timeout, _) => timeout,
+    };
+    Ok(Plan {
+        universe_size: universe_size.max(ranks.len() as u32),
+        hosts,
+        ranks,
+        programs: programs(line, surroundings, (&settings, &given), remarks)?,
+        binding: layout.binding,
+        report_bindings: line.report_bindings || settings.report_bindings,
+        starter,
+        remote_prefix: line.remote_prefix.clone(),
+        output: line.output.clone(),
+        stdin,
+        timeout,
+        settings,
+    })
+}
+
+fn starter(
+    settings: &Settings,
+    pool: &Pool,
+    placed: &[(usize, usize)],
+    remarks: &mut Remarks,
+) -> Result<Starter> {
+    let name = settings.launcher.to_ascii_lowercase();
+    let scheduled = match (name.as_str(), pool.scheduler()) {
+        ("fork" | "isolated", _) => return Ok(Starter::Fork),
+        ("slurm" | "srun", _) => return Ok(Starter::Srun),
+        ("sge" | "qrsh", _) => return Ok(Starter::Qrsh),
+        // Open MPI's `rsh` is the component that runs ssh, or qrsh under Grid Engine.
+        ("auto" | "rsh", Some(Scheduler::GridEngine)) => Some(Starter::Qrsh),
+        ("auto", Some(Scheduler::Slurm)) => Some(Starter::Srun),
+        ("auto" | "ssh" | "rsh", _) => None,
+        _ if name.starts_with('^') => None,
+        _ => {
+            let hint = did_you_mean(closest(&name, ["auto", "ssh", "slurm", "sge", "fork"]));
+            return Err(format!(
+                "the launcher {name:?} is not auto, ssh, slurm, sge or fork{hint}"
+            ));
+        }
+    };
+    match (scheduled, placed.iter().find_map(|&(host, _)| pool.outside_allocation(host))) {
+        (Some(starter), None) => return Ok(starter),
+        (Some(_), Some(host)) => {
+            remarks.warnings.push(format!("{host} is not in this job's allocation; trying ssh"));
+        }
+        (None, _) => {}
+    }
+    // Open MPI's value may list alternatives: `ssh : rsh`.
+    let shell = settings.remote_shell.split(" : ").next().unwrap_or_default();
+    let command = format!("{shell} {}", settings.remote_shell_args);
+    let words = shlex::split(&command).filter(|_| !shell.trim().is_empty());
+    words.map(Starter::Ssh).ok_or_else(|| format!("the remote shell {command:?} is not a command"))
+}
+
+fn programs(
+    line: &CommandLine,
+    surroundings: &Surroundings,
+    (settings, given): (&Settings, &Given),
+    remarks: &mut Remarks,
+) -> Result<Vec<Program>> {
+    let listed = settings.export.split(';').filter(|item| !item.is_empty()).map(Export::parse);
+    let mut exports = listed.collect::<Result<Vec<_>>>()?;
+    exports.extend(line.exports.iter().cloned());
+    let mut shared = resolve(&exports, surroundings, remarks);
+    shared.extend(given.known.iter().map(|s| (s.variable().into(), settings.value_of(s).into())));
+
+    let program = |segment: &Segment| {
+        let own = resolve(&segment.exports, surroundings, remarks);
+        let mut own_given = Given::default();
+        let checked = settings.clone().read_variables(own.iter().cloned(), &mut own_given);
+        checked.map_err(|bad| bad.to_string())?;
+        remarks.warnings.append(&mut own_given.warnings);
+        let directory = segment.directory.as_ref().or(line.directory.as_ref());
+        let directory = directory.map(std::path::absolute).transpose();
+        Ok(Program {
+            executable: segment.command[0].clone(),
+            arguments: segment.command[1..].to_vec(),
+            inherits_environment: !line.clean_environment && !segment.clean_environment,
+            environment: [shared.clone(), own].concat(),
+            directory: directory.map_err(|error| format!("-wdir: {error}"))?,
+            search_first: [&segment.search_first[..], &line.search_first].concat(),
+        })
+    };
+    line.programs.iter().map(program).collect()
+}
+
+/// Fills in the launcher's own values. `NAME*` stands for all that begin so.
+fn resolve(
+    exports: &[Export],
+    surroundings: &Surroundings,
+    remarks: &mut Remarks,
+) -> Vec<(OsString, OsString)> {
+    let mut variables = Vec::new();
+    for Export { name, value } in exports {
+        if let (Some(prefix), None) = (name.as_bytes().strip_suffix(b"*"), value) {
+            let begins_so = |name: &OsStr| name.as_bytes().starts_with(prefix);
+            variables.extend(surroundings.variables.iter().filter(|(n, _)| begins_so(n)).cloned());
+        } else if let Some(value) = value.as_ref().or(surroundings.value(name)) {
+            variables.push((name.clone(), value.clone()));
+        } else {
+            remarks.notes.push(format!("{} is not set, so it is not passed on", name.display()));
+        }
+    }
+    variables
+}

@@ -1,0 +1,234 @@
+//! Whole command lines, planned in surroundings that the test makes up.
+
+use std::cell::LazyCell;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use proptest::test_runner::{Config, RngSeed};
+
+use super::options::{self, OPTIONS};
+use super::*;
+use crate::plan::{Label, Starter};
+
+pub fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+/// Plans `line` on the host `a`. Leading `NAME=value` words are its environment, as in a shell.
+fn attempt(line: &str) -> (Result<Plan>, Remarks) {
+    let words = shlex::split(line).unwrap();
+    let variables: Vec<_> = words
+        .iter()
+        .map_while(|word| word.split_once('=').filter(|_| !word.starts_with('-')))
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect();
+    let arguments = words[variables.len()..].iter().map(OsString::from).collect();
+    let other_names = LazyCell::new((|| vec!["10.0.0.1".into()]) as fn() -> _);
+    let surroundings = Surroundings { variables, host_name: "a".into(), other_names };
+    let mut remarks = Remarks::default();
+    let plan = CommandLine::parse(arguments)
+        .and_then(|line| planner::plan(&line, &surroundings, &mut remarks));
+    (plan, remarks)
+}
+
+fn plan(line: &str) -> Plan {
+    attempt(line).0.unwrap_or_else(|error| panic!("{line}: {error}"))
+}
+
+/// Each rank's host, run together.
+fn hosts(line: &str) -> String {
+    let plan = plan(line);
+    plan.ranks.iter().map(|rank| plan.hosts[rank.host].name.as_str()).collect()
+}
+
+fn variable(plan: &Plan, program: usize, name: &str) -> Option<String> {
+    let last = plan.programs[program].environment.iter().rfind(|(known, _)| known == name);
+    last.map(|(_, value)| value.to_string_lossy().into())
+}
+
+struct File(PathBuf);
+
+impl File {
+    fn new(name: &str, text: &str) -> Self {
+        let path = std::env::temp_dir().join(format!("candor-{}-{name}", std::process::id()));
+        std::fs::write(&path, text).unwrap();
+        Self(path)
+    }
+}
+
+impl std::fmt::Display for File {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.display().fmt(f)
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.0);
+    }
+}
+
+#[test]
+fn ranks_land_where_each_family_puts_them() {
+    for (line, expected) in [
+        ("-n 3 p", "aaa"),
+        ("-H a:2,b:2 p", "aabb"),
+        ("-H a:2,b:2 -np 3 p", "aab"),
+        ("--host=a,b -n4 p", "aabb"),
+        ("-hosts a,b -n 4 p", "abab"),
+        ("-hosts a:2,b:1 -n 5 p", "aabaa"),
+        ("-H a,b,a p", "aab"),
+        ("-H a,b,a --map-by seq p", "aba"),
+        ("-H a:3,b:1 -map-by node p", "abaa"),
+        ("-H a:2,b:2 -map-by node -rank-by slot p", "aabb"),
+        ("-H a:2,b:2 -rank-by node p", "abab"),
+        ("-hosts a,b -ppn 2 -n 6 p", "aabbaa"),
+        ("-H a:8,b:8 -N 2 p", "aabb"),
+        ("-H a:8,b:8 --map-by ppr:1:node p", "ab"),
+        ("-H a:2,b:2 -nolocal p", "bb"),
+        ("-H a:2,b:2 -n 1 m : -n 3 w", "aabb"),
+        ("-H b -n 1 m : -H c -n 2 w", "bcc"),
+        ("-H A.example.org,localhost,10.0.0.1,b p", "A.example.orgA.example.orgA.example.orgb"),
+    ] {
+        assert_eq!(hosts(line), expected, "{line}");
+    }
+}
+
+#[test]
+fn an_open_mpi_script_under_grid_engine() {
+    let granted = File::new("pe", "a 2 all.q@a UNDEFINED\nb 2 all.q@b UNDEFINED\n");
+    let machines = File::new("machines", "a\na\nB\nB\n");
+    let (plan, remarks) = attempt(&format!(
+        "JOB_ID=1 PE_HOSTFILE={granted} PATH=/bin --report-bindings --verbose -bind-to none \
+         -map-by slot -x NCCL_DEBUG=INFO -x LD_LIBRARY_PATH -x PATH -x IFNAME=^lo,docker0 \
+         -mca btl_tcp_if_exclude lo,docker0 -mca pml ob1 -mca btl ^openib -np 4 \
+         -machinefile {machines} python train.py -n 2"
+    ));
+    let plan = plan.unwrap();
+    assert_eq!(plan.starter, Starter::Qrsh);
+    assert_eq!((plan.hosts[1].name.as_str(), &plan.hosts[1].ranks), ("b", &vec![2, 3]));
+    assert!(plan.hosts[0].is_local && !plan.hosts[1].is_local && plan.report_bindings);
+    assert_eq!(plan.programs[0].arguments, ["train.py", "-n", "2"]);
+    assert_eq!(variable(&plan, 0, "PATH").unwrap(), "/bin");
+    assert_eq!(variable(&plan, 0, "CANDOR_BTL_TCP_IF_EXCLUDE").unwrap(), "lo,docker0");
+    assert!(remarks.warnings.is_empty() && remarks.notes[0].contains("--mca pml"));
+}
+
+#[test]
+fn slurm_gives_hosts_slots_and_the_starter() {
+    let slurm = "SLURM_JOB_NODELIST=n[8-10] 'SLURM_TASKS_PER_NODE=2(x2),1'";
+    assert_eq!(hosts(&format!("{slurm} p")), "n8n8n9n9n10");
+    assert_eq!(hosts(&format!("{slurm} -H n9 p")), "n9n9");
+    assert_eq!(plan(&format!("{slurm} -n 1 p")).starter, Starter::Srun);
+    assert_eq!(plan(&format!("{slurm} -n 1 p")).universe_size, 5);
+    let (outside, remarks) = attempt(&format!("{slurm} -H x p"));
+    assert_eq!(outside.unwrap().starter, Starter::Ssh(vec!["ssh".into()]));
+    assert_eq!(remarks.warnings, ["x is not in this job's allocation; trying ssh"]);
+}
+
+#[test]
+fn the_kubernetes_operator_names_the_hostfile_and_ssh_options() {
+    let file = File::new("operator", "w0\nw1\n");
+    for variables in [
+        format!(
+            "OMPI_MCA_orte_default_hostfile={file} OMPI_MCA_orte_set_default_slots=2 OMPI_MCA_plm_rsh_args"
+        ),
+        format!(
+            "I_MPI_HYDRA_HOST_FILE={file} I_MPI_PERHOST=2 I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS"
+        ),
+        format!("HYDRA_HOST_FILE={file} CANDOR_DEFAULT_SLOTS=2 HYDRA_LAUNCH_EXTRA_ARGS"),
+    ] {
+        let line = format!("{variables}='-o ConnectionAttempts=10' p");
+        assert_eq!(hosts(&line), "w0w0w1w1");
+        let ssh = ["ssh", "-o", "ConnectionAttempts=10"].map(String::from);
+        assert_eq!(plan(&line).starter, Starter::Ssh(ssh.into()));
+    }
+}
+
+#[test]
+fn variables_are_for_one_program_or_all() {
+    let plan = plan("N1=x -genv G=a=b -x 'N*' -env E 1 -n 1 m : -x W=2 -wdir /w -envnone -n 1 w");
+    let seen = |program| ["G", "N1", "E", "W"].map(|name| variable(&plan, program, name).is_some());
+    assert_eq!((seen(0), seen(1)), ([true, true, true, false], [true, true, false, true]));
+    assert_eq!(variable(&plan, 1, "G").unwrap(), "a=b");
+    assert_eq!(plan.programs[1].directory, Some("/w".into()));
+    assert!(plan.programs[0].inherits_environment && !plan.programs[1].inherits_environment);
+}
+
+#[test]
+fn an_appfile_holds_a_program_on_each_line() {
+    let file = File::new("app", "# manager\r\n-n 1 m 'two words'\r\n\r\n-n 2 w\r\n");
+    let plan = plan(&format!("-l --timeout 2m --app {file}"));
+    assert_eq!(plan.ranks.iter().map(|rank| rank.program).collect::<Vec<_>>(), [0, 1, 1]);
+    assert_eq!(plan.programs[0].arguments, ["two words"]);
+    assert_eq!(plan.output.label.text(2, "a", "stdout"), "[2] ");
+    assert_eq!(plan.timeout, Some(Duration::from_secs(120)));
+}
+
+#[test]
+fn output_goes_where_open_mpi_puts_it() {
+    let output = plan("--output tag,dir=50%r:nocopy p").output;
+    assert_eq!(output.stderr_file.unwrap().expand(3, "a"), "50%r/1/rank.3/stderr");
+    assert!(output.label == Label::Tag && !output.copy_to_terminal);
+}
+
+#[test]
+fn mapping_and_binding_combine() {
+    for (options, binding) in [
+        ("", "share"),
+        ("--map-by slot:PE=4", "core:4"),
+        ("--map-by core:2 --bind-to hwthread", "hwthread:2"),
+        ("--map-by socket --bind-to core:overload-allowed", "core:1 over=package turn=1"),
+        ("--map-by numa --rank-by core --cpu-set 0", "share over=numa within=0"),
+        ("-bind-to user:0+2,4-5", "user:0+2,4-5"),
+        ("--mca hwloc_base_binding_policy none", "none"),
+    ] {
+        let planned = plan(&format!("-n 1 {options} p")).binding;
+        assert_eq!(planned.to_string(), binding, "{options}");
+        assert_eq!(binding.parse(), Ok(planned));
+    }
+}
+
+#[test]
+fn mistakes_are_named_with_a_remedy() {
+    let limited = File::new("limited", "a max_slots=2\n");
+    for (line, expected) in [
+        ("", "no program to run"),
+        ("-n 1 m : -n 2", "no program to run"),
+        ("--hostfle h p", "did you mean --hostfile?"),
+        ("-oversub p", "did you mean -oversubscribe?"),
+        ("-n", "-n: a value is missing"),
+        ("-n 0 p", "at least 1"),
+        ("-np ./p", "\"./p\" is not a whole number"),
+        ("-n 2000000 p", "past the limit of 1048576"),
+        ("-n 1048576 m : -n 1 w", "past the limit of 1048576"),
+        ("--tag-output=yes p", "takes no value"),
+        ("--bind-to cor p", "did you mean core?"),
+        ("--map-by nod p", "did you mean node?"),
+        ("--mca btl tpc p", "did you mean tcp?"),
+        ("-env CANDOR_CHECK maybe p", "give on or off"),
+        ("-H a:2 -n 3 --nooversubscribe p", "allows 2 ranks"),
+        ("-n 2 --stdin 2 p", "no rank 2"),
+        ("-f /dev/zero p", "past the limit of 16 MiB"),
+        ("-f /no/such p", "cannot read the hostfile /no/such"),
+        (&format!("-f {limited} -n 3 p"), "max_slots"),
+        ("SLURM_NODELIST=a,b SLURM_TASKS_PER_NODE=2 p", "does not fit the 2 hosts"),
+    ] {
+        let error = attempt(line).0.err().unwrap_or_default();
+        assert!(error.contains(expected), "{line}: {error}");
+    }
+}
+
+#[test]
+fn the_help_names_only_real_options_and_the_manual_names_all() {
+    let words = |text: &'static str| {
+        text.split([' ', '\n', ',', '`']).filter(|word| word.starts_with('-') && word.len() > 1)
+    };
+    for word in words(describe::HELP) {
+        assert!(options::find(word).is_ok(), "{word}");
+    }
+    let manual: Vec<_> = words(include_str!("../../../docs/running.md")).collect();
+    for name in OPTIONS.iter().flat_map(|(names, _)| *names) {
+        assert!(manual.iter().any(|word| word.trim_start_matches('-') == *name), "{name}");
+    }
+}

@@ -1,0 +1,35 @@
+//! Reads a file that a person or a scheduler wrote, whatever saved it.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use super::Result;
+
+const MAX_MIB: u64 = 16;
+
+/// The file's text, with `\n` for every line ending. `role` says what the file is, for errors.
+pub fn read(role: &str, path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take((MAX_MIB << 20) + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot read the {role} {}: {error}", path.display()))?;
+    if bytes.len() as u64 > MAX_MIB << 20 {
+        return Err(format!("the {role} {} is past the limit of {MAX_MIB} MiB", path.display()));
+    }
+    Ok(decode(&bytes))
+}
+
+pub fn decode(bytes: &[u8]) -> String {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
+        String::from_utf16_lossy(&units)
+    };
+    let text = match bytes {
+        [0xFF, 0xFE, ..] | [_, 0, _, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        [0xFE, 0xFF, ..] | [0, _, 0, _, ..] => utf16(bytes, u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    };
+    const INVISIBLE: [char; 3] = ['\u{FEFF}', '\u{200B}', '\u{1A}'];
+    text.replace(INVISIBLE, "").replace("\r\n", "\n").replace('\r', "\n")
+}
