@@ -5,12 +5,14 @@
 pub mod context;
 mod group;
 mod info;
+mod pack;
 
 pub use candor_btl::{Peer, ProcessId};
 pub use candor_pml::{Buffer, Class, Datatype, Error, Primitive, Result, datatype, error};
 
 pub use group::{Comparison, Group, RankRange};
 pub use info::Info;
+pub use pack::Packing;
 
 /// Property tests draw the same cases in every run.
 #[cfg(test)]

@@ -3,5 +3,6 @@
 #![allow(clippy::too_many_arguments, reason = "the standard fixes the parameters")]
 
 pub mod conversion;
+pub mod datatype;
 pub mod error;
 pub mod info;

@@ -1,3 +1,78 @@
-//! What stands behind an `MPI_Datatype`.
+//! What stands behind an `MPI_Datatype`, and how it turns an address into a buffer.
 
-stored!(Datatype => std::convert::Infallible);
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use parking_lot::Mutex;
+use raw::datatype::{NumberClass, Recipe};
+use raw::{Buffer, Datatype, Primitive};
+
+use crate::prelude::*;
+
+stored!(Datatype => Datatype, |name| {
+    Primitive::ALL.iter().find(|primitive| primitive.name() == name).map(|&it| it.into())
+});
+
+/// No process has data below this address.
+const FIRST_PAGE: isize = 4096;
+
+impl Address {
+    /// The user's `count` elements here, after every check that such a triple needs.
+    #[inline]
+    pub fn buffer(self, count: i64, datatype: DatatypeHandle) -> Result<Buffer> {
+        self.buffer_of(count, datatype.get()?)
+    }
+
+    #[inline]
+    pub fn buffer_of(self, count: i64, datatype: &Datatype) -> Result<Buffer> {
+        let count = checked_count("the count", count)?;
+        let len = datatype.packed_size(count)?;
+        if self.pointer().is_null() || self.is_in_place() {
+            self.check_special(len, datatype)?;
+        }
+        // SAFETY: the user vouches for the memory, by the contract of `Address::new`.
+        Ok(unsafe { Buffer::new(self.pointer(), count, datatype) })
+    }
+
+    /// Null is `MPI_BOTTOM`, and fine with a type that is made of addresses.
+    #[cold]
+    fn check_special(self, len: usize, datatype: &Datatype) -> Result<()> {
+        if len > 0 && self.is_in_place() {
+            return Err(error!(Buffer, "MPI_IN_PLACE is not allowed for this buffer"));
+        }
+        if len > 0 && datatype.true_lower_bound() < FIRST_PAGE {
+            return Err(error!(Buffer, "the buffer for {len} bytes of data is a null pointer"));
+        }
+        Ok(())
+    }
+}
+
+type FortranKind = (NumberClass, Option<i64>, Option<i64>);
+
+/// Fortran's kinds count as predefined: nobody frees them, so each must have just one handle.
+static FORTRAN_KINDS: LazyLock<Mutex<HashMap<FortranKind, DatatypeHandle>>> =
+    LazyLock::new(Mutex::default);
+
+impl DatatypeHandle {
+    /// A handle to hand to the user: a predefined type's own, or else a new one.
+    pub fn of(datatype: &Datatype) -> Result<Self> {
+        if let Some(name) = datatype.as_predefined().map(Primitive::name) {
+            return Self::named(name).ok_or_else(|| error!(Intern, "{name} has no handle"));
+        }
+        let Some(&Recipe::Fortran { class, precision, range }) = datatype.recipe() else {
+            return Self::insert(datatype.clone());
+        };
+        let mut kinds = FORTRAN_KINDS.lock();
+        if let Some(&known) = kinds.get(&(class, precision, range)) {
+            return Ok(known);
+        }
+        let handle = Self::insert(datatype.clone())?;
+        kinds.insert((class, precision, range), handle);
+        Ok(handle)
+    }
+
+    /// Whether the user may free it.
+    pub fn is_derived(self) -> Result<bool> {
+        Ok(!matches!(self.get()?.recipe(), None | Some(Recipe::Fortran { .. })))
+    }
+}

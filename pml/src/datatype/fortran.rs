@@ -8,7 +8,6 @@ pub enum NumberClass {
     Integer,
     Real,
     Complex,
-    Logical,
 }
 
 /// Decimal digits of precision, decimal exponent range, and the real and complex types.
@@ -35,7 +34,6 @@ impl NumberClass {
             Self::Integer => INTEGERS.iter().find(|kind| exponent <= kind.0).map(|kind| kind.1),
             Self::Real => float.map(|kind| kind.2[0]),
             Self::Complex => float.map(|kind| kind.2[1]),
-            Self::Logical => None,
         };
         found.ok_or_else(|| {
             error!(
@@ -52,7 +50,6 @@ impl NumberClass {
             Self::Integer => &[Integer1, Integer2, Integer4, Integer8, Integer16],
             Self::Real => &[Real2, Real4, Real8, Real16],
             Self::Complex => &[Complex4, Complex8, Complex16, Complex32],
-            Self::Logical => &[Logical1, Logical2, Logical4, Logical8, Logical16],
         };
         kinds.iter().copied().find(|kind| kind.size() as i64 == size).ok_or_else(|| {
             let sizes: Vec<_> = kinds.iter().map(|kind| kind.size()).collect();
