@@ -1,12 +1,36 @@
 //! Internal to Candor MPI: what ranks and their launcher share.
+//!
+//! A rank joins its job through [`Job`]. [`launch`] runs a [`plan::Plan`] through one agent on each
+//! host; `protocol` shows how the three talk.
 
-pub mod plan;
-pub mod ranges;
+mod agent;
 mod attach;
+mod contact;
 mod error;
+mod launcher;
+mod link;
+pub mod plan;
+mod protocol;
+pub mod ranges;
 pub mod settings;
 pub mod spelling;
+mod sys;
+mod wire;
 
-pub use attach::{HostMemory, Job, Member};
+pub use agent::{Binder, Seating, serve_remotely};
+pub use attach::{Command, HostMemory, Job, Member};
 pub use error::{Error, Result};
+pub use launcher::launch;
 pub use settings::Settings;
+
+/// The argument with which a launcher's executable is run on other hosts, to call [`serve_remotely`].
+pub const AGENT_FLAG: &str = "--candor-agent";
+
+const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+/// Makes a property test try the same cases in every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -22,3 +22,16 @@ pub fn spell(ascending: impl IntoIterator<Item = u32>, separator: &str) -> Strin
     };
     runs(ascending).into_iter().map(spell_run).collect::<Vec<_>>().join(separator)
 }
+
+/// Spells ascending ranks as `rank 3` or `ranks 0-2, 5`, and cuts a long list short.
+pub fn name_ranks(ascending: impl IntoIterator<Item = u32>) -> String {
+    const MOST_RUNS: usize = 8;
+    let runs = runs(ascending);
+    let (shown, rest) = runs.split_at(runs.len().min(MOST_RUNS));
+    let list = spell(shown.iter().cloned().flatten(), ", ");
+    match (shown, rest.iter().cloned().flatten().count()) {
+        ([only], _) if only.start() == only.end() => format!("rank {list}"),
+        (_, 0) => format!("ranks {list}"),
+        (_, more) => format!("ranks {list} and {more} more"),
+    }
+}

@@ -1,9 +1,29 @@
 //! A rank's view of the job that it belongs to.
 
-use std::os::fd::OwnedFd;
+mod agreement;
+mod connection;
+mod foreign;
+mod pmi;
+mod pmix;
+mod services;
 
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use agreement::Introduction;
+use connection::Connection;
+use foreign::Foreign;
+pub(crate) use foreign::VARIABLES as FOREIGN_VARIABLES;
+pub use services::Command;
+use services::OwnLauncher;
+
+use crate::contact::{self, Contact};
 use crate::error::{Context, bail};
-use crate::{Result, Settings};
+use crate::protocol::{FromRank, ToRank, Welcome};
+use crate::wire::Wire;
+use crate::{Result, Settings, sys};
 
 /// The memory that the job's ranks on this host share.
 #[derive(Debug)]
@@ -20,47 +40,105 @@ pub struct HostMemory {
 /// What one rank told the others at start-up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
+    /// The same for exactly those ranks that share a [`HostMemory`].
     pub host: String,
     pub card: Vec<u8>,
+}
+
+/// Makes the files that a host's ranks share. The first is the [`HostMemory`].
+pub(crate) fn new_host_files() -> io::Result<Vec<OwnedFd>> {
+    [c"candor-messages"].into_iter().map(sys::memory_file).collect()
 }
 
 /// This process's membership of a job. It is `Send + Sync`.
 pub struct Job {
     settings: Settings,
-    host: String,
-    secret: [u8; 32],
-    id: u64,
+    place: Welcome,
+    host_files: Vec<OwnedFd>,
+    starter: Starter,
+    /// Serves spawns and names where mpirun does not.
+    own_launcher: Mutex<Option<OwnLauncher>>,
+    is_finalized: AtomicBool,
+}
+
+/// Who started this process.
+enum Starter {
+    Mpirun(Connection),
+    Foreign(Foreign),
+    Nobody,
+}
+
+/// Nothing here is left half-changed by a panic.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+type Joined = (Starter, Welcome, Vec<OwnedFd>);
+
+fn join_mpirun(contact: &str) -> Result<Joined> {
+    let Contact { rank, address } = Contact::parse(contact)?;
+    let connection = Connection::new(address.connect().context(
+        "cannot reach mpirun; if it still runs, a wrapper has both closed the descriptor that mpirun \
+         passed and changed user or network namespace",
+    )?);
+    match connection.call(&FromRank::Hello { rank, ticket: address.ticket })? {
+        (ToRank::Welcome { welcome }, files) => Ok((Starter::Mpirun(connection), welcome, files)),
+        _ => stand_alone(),
+    }
+}
+
+fn stand_alone() -> Result<Joined> {
+    let make = || {
+        let place = Welcome {
+            id: sys::random_id()?,
+            secret: sys::random()?,
+            size: 1,
+            universe_size: sys::allowed_cpus().len().max(1) as u32,
+            host: sys::host_name(),
+            memory_id: sys::random_id()?,
+            local_size: 1,
+            ..Welcome::default()
+        };
+        io::Result::Ok((Starter::Nobody, place, new_host_files()?))
+    };
+    make().context("cannot set up a job of one process")
 }
 
 impl Job {
     /// Joins the job that started this process, or makes a job of one.
     pub fn attach() -> Result<Self> {
-        let (settings, _) = Settings::from_env().context("bad setting")?;
-        let mut random = [0u8; 40];
-        // SAFETY: the pointer and length describe `random`.
-        if unsafe { libc::getrandom(random.as_mut_ptr().cast(), random.len(), 0) } != 40 {
-            bail!("the system gave no random bytes");
+        let (settings, given) = Settings::from_env().context("bad setting")?;
+        // mpirun hides other launchers' variables from its ranks, so if they are here they are newer.
+        let (starter, place, host_files) = if let Some(foreign) = Foreign::detect(&settings)? {
+            let (place, files) = foreign.join()?;
+            (Starter::Foreign(foreign), place, files)
+        } else if let Some(contact) = std::env::var_os(contact::VARIABLE) {
+            join_mpirun(&contact.to_string_lossy())?
+        } else {
+            foreign::refuse_if_one_of_many()?;
+            stand_alone()?
+        };
+        if place.rank == 0 && !matches!(starter, Starter::Mpirun(_)) {
+            given.warnings.iter().for_each(|warning| sys::complain(warning));
         }
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        let (id, secret) = random.split_first_chunk().expect("40 bytes");
-        let secret = secret.try_into().expect("32 bytes");
-        Ok(Self { settings, host: host.trim().into(), secret, id: u64::from_le_bytes(*id) })
+        let (own_launcher, is_finalized) = Default::default();
+        Ok(Self { settings, place, host_files, starter, own_launcher, is_finalized })
     }
 
     pub fn id(&self) -> u64 {
-        self.id
+        self.place.id
     }
 
     pub fn rank(&self) -> u32 {
-        0
+        self.place.rank
     }
 
     pub fn size(&self) -> u32 {
-        1
+        self.place.size
     }
 
     pub fn secret(&self) -> [u8; 32] {
-        self.secret
+        self.place.secret
     }
 
     pub fn settings(&self) -> &Settings {
@@ -68,40 +146,102 @@ impl Job {
     }
 
     pub fn app_number(&self) -> u32 {
-        0
+        self.place.app_number
     }
 
     pub fn universe_size(&self) -> u32 {
-        1
+        self.place.universe_size
     }
 
+    /// This rank's [`Member::host`]: as the user named it, which may not be what it calls itself.
     pub fn host_name(&self) -> &str {
-        &self.host
+        &self.place.host
     }
 
     pub fn spans_hosts(&self) -> bool {
-        false
+        self.place.local_size < self.place.size
     }
 
+    /// Whether this host's ranks outnumber the CPUs that they may use.
     pub fn crowded(&self) -> bool {
-        false
+        self.place.crowded
+    }
+
+    /// What the spawner passed to [`Job::spawn`], if this job was spawned.
+    pub fn parent(&self) -> Option<&str> {
+        self.place.parent.as_deref()
     }
 
     pub fn host_memory(&self) -> Option<HostMemory> {
-        None
+        let Welcome { memory_id: id, local_rank: slot, local_size: slots, .. } = self.place;
+        Some(HostMemory { id, fd: self.host_files.first()?.try_clone().ok()?, slot, slots })
     }
 
-    /// Gives every rank's card to every rank, in rank order.
+    /// Gives every rank's card to every rank, in rank order, and checks that the ranks agree on
+    /// their version and settings. Each calls it once.
     pub fn exchange(&self, card: &[u8]) -> Result<Vec<Member>> {
-        Ok(vec![Member { host: self.host.clone(), card: card.to_vec() }])
+        let ours = Introduction::new(&self.settings, self.host_name(), card).encode();
+        let all = match &self.starter {
+            Starter::Mpirun(connection) => match connection.call(&FromRank::Card { card: ours })?.0
+            {
+                ToRank::Cards { cards } => cards,
+                _ => bail!("mpirun answered out of turn"),
+            },
+            Starter::Foreign(foreign) => foreign.allgather("card", &ours)?,
+            Starter::Nobody => vec![ours],
+        };
+        agreement::members(&all)
     }
 
-    /// Tells the launcher that this process may now exit.
-    pub fn finalized(&self) {}
+    /// Tells the launcher that this process may now exit. Without mpirun, it first waits for the
+    /// ranks that this process has spawned.
+    pub fn finalized(&self) {
+        self.stop_own_launcher(None);
+        self.is_finalized.store(true, Ordering::Relaxed);
+        match &self.starter {
+            Starter::Mpirun(connection) => {
+                _ = connection.send(&FromRank::Finalized { finalized: true })
+            }
+            Starter::Foreign(foreign) => foreign.leave(),
+            Starter::Nobody => {}
+        }
+    }
+
+    /// Takes [`Job::finalized`] back, when a new session starts.
+    pub fn resumed(&self) {
+        if let (true, Starter::Mpirun(connection)) =
+            (self.is_finalized.swap(false, Ordering::Relaxed), &self.starter)
+        {
+            let _ = connection.send(&FromRank::Finalized { finalized: false });
+        }
+    }
 
     /// Ends the whole job with `code`. `message` says why, as in "MPI_Abort was called with code 7".
     pub fn abort(&self, code: i32, message: &str) -> ! {
-        eprintln!("candor: rank 0: {message}");
-        std::process::exit(code)
+        self.end(code, message, false)
+    }
+
+    /// Like [`Job::abort`], when the cause is that a peer went away: mpirun then blames that one.
+    pub fn abort_bereaved(&self, code: i32, message: &str) -> ! {
+        self.end(code, message, true)
+    }
+
+    fn end(&self, code: i32, message: &str, bereaved: bool) -> ! {
+        sys::flush_c_streams();
+        // An exit status keeps eight bits, and 256 must not look like success.
+        let status = if code != 0 && code as u8 == 0 { 1 } else { code as u8 };
+        let abort = FromRank::Abort { status, message: message.into(), bereaved };
+        if let Starter::Mpirun(connection) = &self.starter
+            && connection.send(&abort).is_ok()
+        {
+            connection.await_close();
+        } else {
+            sys::complain(&format!("rank {} on {}: {message}", self.rank(), self.host_name()));
+            self.stop_own_launcher(Some(&abort));
+            if let Starter::Foreign(foreign) = &self.starter {
+                foreign.abort(status, message);
+            }
+        }
+        sys::exit_now(status)
     }
 }

@@ -102,4 +102,12 @@ settings! {
     remote_shell_args | plm_rsh_args | plm_ssh_args: String = String::new();
     /// How long another host may take to log in and answer.
     launch_timeout: Duration = Duration::from_secs(30);
+    /// End the job when a host has not answered for this long.
+    link_timeout: Option<Duration> = Some(Duration::from_secs(30));
+    /// Log in to every host from the first, instead of through a tree past 32 hosts.
+    flat_launch | plm_rsh_no_tree_spawn | plm_ssh_no_tree_spawn: bool = false;
+    /// How long ranks have to exit after `mpirun` has passed on SIGINT, SIGTERM, SIGHUP or SIGQUIT.
+    signal_grace | odls_base_sigkill_timeout: Duration = Duration::from_secs(2);
+    /// The `libpmix.so.2` to use under a PMIx launcher, if not the launcher's own or the system's.
+    pmix_library: String = String::new();
 }

@@ -1,0 +1,82 @@
+//! Where ranks call in, and strangers are turned away.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::{UnixDatagram, UnixListener};
+
+use super::Event;
+use crate::contact::{Address, with_inode};
+use crate::link::Link;
+use crate::protocol::{FromRank, MAX_RANK_FRAME, RankId};
+use crate::sys::{self, Poll, socket};
+
+const MAX_HELLO: usize = 64;
+
+/// Callers that have not said hello yet. Past this many, the oldest is dropped.
+const MAX_SILENT: usize = 512;
+
+pub(super) struct Door {
+    pub address: Address,
+    ranks_end: OwnedFd,
+    our_end: UnixDatagram,
+    /// Some sandboxes forbid it, and most ranks never need it.
+    listener: Option<UnixListener>,
+    silent: VecDeque<Link>,
+}
+
+/// A process that has shown the ticket.
+pub(super) struct Caller {
+    pub rank: RankId,
+    pub link: Link,
+}
+
+impl Door {
+    pub fn open() -> io::Result<Self> {
+        let (our_end, ranks_end) = UnixDatagram::pair()?;
+        our_end.set_nonblocking(true)?;
+        let (ranks_end, door_inode) = with_inode(ranks_end.into())?;
+        let (name, ticket) = (sys::random_id()?, sys::random()?);
+        let address = Address { door: ranks_end.as_raw_fd(), door_inode, name, ticket };
+        let listener = socket::listen(&address.socket_name()).ok();
+        Ok(Self { address, ranks_end, our_end, listener, silent: VecDeque::new() })
+    }
+
+    /// What ranks inherit.
+    pub fn handle(&self) -> BorrowedFd<'_> {
+        self.ranks_end.as_fd()
+    }
+
+    pub fn watch(&self, poll: &mut Poll<Event>) {
+        let entrances = self.listener.iter().map(AsFd::as_fd).chain([self.our_end.as_fd()]);
+        let callers = self.silent.iter().map(Link::reader);
+        entrances.chain(callers).for_each(|fd| poll.readable(fd, Event::Door));
+    }
+
+    pub fn admit(&mut self) -> Vec<Caller> {
+        let mut sockets = Vec::new();
+        while socket::receive(self.our_end.as_fd(), &mut Vec::new(), 1, &mut sockets).is_ok() {}
+        let accepted = std::iter::from_fn(|| socket::accept(self.listener.as_ref()?));
+        sockets.extend(accepted.take(MAX_SILENT).map(OwnedFd::from));
+        self.silent.extend(sockets.into_iter().map(|socket| Link::over_socket(socket, MAX_HELLO)));
+
+        let mut admitted = Vec::new();
+        for mut link in std::mem::take(&mut self.silent) {
+            match link.fill().and_then(|_| link.inbox.next()) {
+                Ok(None) => self.silent.push_back(link),
+                Ok(Some(FromRank::Hello { rank, ticket })) if self.is_ours(ticket) => {
+                    link.inbox.limit = MAX_RANK_FRAME;
+                    admitted.push(Caller { rank, link });
+                }
+                Ok(Some(_)) | Err(_) => {}
+            }
+        }
+        self.silent.drain(..self.silent.len().saturating_sub(MAX_SILENT));
+        admitted
+    }
+
+    /// Compares as one number, so that the time taken does not tell how much of it was right.
+    fn is_ours(&self, ticket: [u8; 16]) -> bool {
+        u128::from_le_bytes(ticket) == u128::from_le_bytes(self.address.ticket)
+    }
+}

@@ -1,0 +1,307 @@
+//! The agent: on each host, the parent of the ranks and their one line to the launcher.
+//!
+//! Agents form a tree. Its root is on the launcher's host, in a process of its own, so that either of
+//! the two can clean up after the other and a stopped launcher does not look like a lost one.
+
+mod door;
+mod entry;
+mod memory_killer;
+mod program;
+mod rank;
+mod tree;
+mod uplink;
+mod world;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use door::{Caller, Door};
+pub use entry::serve_remotely;
+pub(crate) use entry::{fork_root, start_root_thread};
+use memory_killer::MemoryKiller;
+use rank::Rank;
+use tree::Tree;
+use uplink::Uplink;
+use world::World;
+pub use world::{Binder, Seating};
+
+use crate::link::Frame;
+use crate::protocol::{Down, HostId, Order, RankId, Report, Stream, ToRank, WorldId};
+use crate::sys::process::{self, Pid};
+use crate::sys::signals::Signals;
+use crate::sys::{self, Poll, descendants};
+
+#[derive(Clone, Copy)]
+enum Event {
+    Uplink,
+    Signal,
+    Door,
+    Child(HostId),
+    Connection(RankId),
+    Output(RankId, Stream),
+    /// Something that the turn's chores will notice.
+    Other,
+}
+
+struct Agent {
+    up: Uplink,
+    /// Absent on a thread of a user's process, whose signals and other children are not ours.
+    signals: Option<Signals>,
+    binder: Option<Binder>,
+    file_limit: Option<libc::rlimit>,
+    door: Door,
+    tree: Tree,
+    worlds: BTreeMap<WorldId, World>,
+    ranks: BTreeMap<RankId, Rank>,
+    memory_killer: MemoryKiller,
+    next_tick: Instant,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Running,
+    /// Whatever is left at this time is killed.
+    Finishing(Instant),
+    Killed,
+}
+
+impl Agent {
+    fn new(up: Uplink, signals: Option<Signals>, binder: Option<Binder>) -> io::Result<Self> {
+        Ok(Self {
+            up,
+            file_limit: signals.as_ref().and_then(|_| sys::raise_file_limit()),
+            signals,
+            binder,
+            door: Door::open()?,
+            tree: Tree::default(),
+            worlds: BTreeMap::new(),
+            ranks: BTreeMap::new(),
+            memory_killer: MemoryKiller::default(),
+            // Late enough for the shortest jobs not to pay for it.
+            next_tick: Instant::now() + Duration::from_millis(100),
+            phase: Phase::Running,
+        })
+    }
+
+    fn run(mut self) {
+        while !self.is_done() {
+            for event in self.watch().wait() {
+                self.handle(event);
+            }
+            self.do_chores(Instant::now());
+        }
+        if self.signals.is_some() {
+            descendants::sweep(|_| true);
+        }
+        self.up.say_goodbye();
+    }
+
+    fn is_done(&self) -> bool {
+        let ranks_are_done = match self.phase {
+            Phase::Running => false,
+            Phase::Finishing(_) => self.ranks.values().all(Rank::is_over),
+            Phase::Killed => true,
+        };
+        ranks_are_done && self.tree.is_empty()
+    }
+
+    fn watch(&mut self) -> Poll<Event> {
+        let mut poll = Poll::new();
+        self.up.watch(&mut poll);
+        self.door.watch(&mut poll);
+        self.tree.watch(&mut poll);
+        self.ranks.values_mut().for_each(|rank| rank.watch(&mut poll, self.up.has_room()));
+        self.signals.iter().for_each(|signals| poll.readable(signals.fd(), Event::Signal));
+        poll.until(self.next_tick);
+        if let Phase::Finishing(deadline) = self.phase {
+            poll.until(deadline);
+        }
+        poll
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Uplink => self.up.receive().into_iter().for_each(|down| self.route(down)),
+            Event::Signal => self.take_signals(),
+            Event::Door => self.door.admit().into_iter().for_each(|caller| self.greet(caller)),
+            Event::Child(host) => self.tree.receive(host, &mut self.up),
+            Event::Connection(id) => self.with_rank(id, |rank, up| _ = rank.listen(up)),
+            Event::Output(id, stream) => self.with_rank(id, |rank, up| _ = rank.relay(stream, up)),
+            Event::Other => {}
+        }
+    }
+
+    fn with_rank(&mut self, id: RankId, work: impl FnOnce(&mut Rank, &mut Uplink)) {
+        if let Some(rank) = self.ranks.get_mut(&id) {
+            work(rank, &mut self.up);
+        }
+    }
+
+    fn route(&mut self, down: Down) {
+        // Other hosts first, so that they start their ranks while we start ours.
+        let ours = down.0.is_none_or(|host| host == self.up.host);
+        if down.0 != Some(self.up.host) && !matches!(down.1, Order::YouAre { .. } | Order::Pulse) {
+            self.tree.forward(&down);
+        }
+        if ours {
+            self.obey(down.1);
+        }
+    }
+
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::YouAre { host, name, reach } => {
+                (self.up.host, self.up.name) = (host, name);
+                self.up.timeout = self.up.timeout.and(reach.link_timeout);
+                self.tree.reach = reach;
+            }
+            Order::Adopt { nodes } => self.tree.adopt(nodes, self.file_limit, &mut self.up),
+            Order::Start { spec } => {
+                if let Err((status, why)) = self.start(&spec) {
+                    self.up.report(Report::CannotStart { world: spec.world, status, why });
+                }
+            }
+            Order::Cards { world, round, cards } => {
+                let frame = Frame::of(&ToRank::Cards { cards });
+                let waiting = self.ranks_of(world).filter(|rank| rank.round() == Some(round));
+                waiting.for_each(|rank| rank.tell(frame.clone()));
+            }
+            Order::Answer { to, answer } => {
+                self.with_rank(to, |rank, _| rank.tell(Frame::of(&ToRank::Answer { answer })));
+            }
+            Order::Input { bytes } => self.ranks.values_mut().for_each(|rank| rank.feed(&bytes)),
+            Order::OutputTaken { bytes } => self.up.make_room(bytes as usize),
+            Order::Signal { signal } => self.ranks.values().for_each(|rank| rank.signal(signal)),
+            Order::Release { world } => {
+                self.worlds.remove(&world);
+                self.ranks_of(world).for_each(|rank| rank.signal(libc::SIGKILL));
+            }
+            Order::Finish { grace } => self.finish(grace),
+            Order::Pulse => {}
+        }
+    }
+
+    fn ranks_of(&mut self, world: WorldId) -> impl Iterator<Item = &mut Rank> {
+        let all = RankId { world, rank: 0 }..=RankId { world, rank: u32::MAX };
+        self.ranks.range_mut(all).map(|(_, rank)| rank)
+    }
+
+    fn greet(&mut self, Caller { rank: id, mut link }: Caller) {
+        let (Some(rank), Some(world)) = (self.ranks.get_mut(&id), self.worlds.get_mut(&id.world))
+        else {
+            return;
+        };
+        let Some(round) = rank.make_way(&mut self.up) else {
+            link.send(&ToRank::Taken);
+            link.flush();
+            return;
+        };
+        match world.welcome(id.rank, round, link.reader()) {
+            Ok(()) => rank.attach(link),
+            Err(error) => self.up.note(format!("cannot welcome rank {}: {error}", id.rank)),
+        }
+    }
+
+    fn take_signals(&mut self) {
+        for signal in self.signals.iter().flat_map(Signals::take).collect::<Vec<_>>() {
+            if signal != libc::SIGCHLD {
+                self.up.report(Report::Signalled { signal });
+                continue;
+            }
+            while let Ok(Some((pid, status))) = process::wait(-1, libc::WNOHANG) {
+                self.exited(pid, status);
+            }
+        }
+    }
+
+    /// Reaps by id, as a guest must. If the program has taken a status itself, we assume the best.
+    fn reap_own(&mut self) {
+        for pid in self.ranks.values().filter_map(Rank::pid).collect::<Vec<_>>() {
+            let taken = Some((pid, ExitStatus::from_raw(0)));
+            if let Some((_, status)) = process::wait(pid, libc::WNOHANG).unwrap_or(taken) {
+                self.exited(pid, status);
+            }
+        }
+    }
+
+    fn exited(&mut self, pid: Pid, status: ExitStatus) {
+        match self.ranks.values_mut().find(|rank| rank.pid() == Some(pid)) {
+            Some(rank) => rank.exited(status, &self.memory_killer, &mut self.up),
+            None => self.tree.exited(pid, status),
+        }
+    }
+
+    fn finish(&mut self, grace: Duration) {
+        let deadline = Instant::now() + grace;
+        self.phase = match self.phase {
+            Phase::Running => Phase::Finishing(deadline),
+            Phase::Finishing(earlier) => Phase::Finishing(earlier.min(deadline)),
+            Phase::Killed => Phase::Killed,
+        };
+        self.ranks.values_mut().for_each(Rank::let_go_if_aborted);
+        self.tree.give_up_on_logins();
+    }
+
+    fn do_chores(&mut self, now: Instant) {
+        if self.signals.is_none() {
+            self.reap_own();
+        }
+        if now >= self.next_tick {
+            // Silence is counted in ticks, so time that we spend suspended is held against nobody.
+            let tick = self.tree.tick_length();
+            self.next_tick = now + tick;
+            self.up.tick(tick);
+            self.tree.tick(tick);
+            self.memory_killer.sample();
+        }
+        self.tree.do_chores(now, &mut self.up);
+        self.ranks.values_mut().for_each(|rank| rank.do_chores(now, &mut self.up));
+        self.ranks.retain(|id, rank| self.worlds.contains_key(&id.world) || !rank.is_over());
+
+        if self.up.is_lost() && self.phase != Phase::Killed {
+            self.kill_ranks();
+        } else if matches!(self.phase, Phase::Finishing(deadline) if now >= deadline) {
+            self.name_leftovers();
+            self.kill_ranks();
+        }
+        if self.up.is_lost() {
+            self.tree.hang_up(now);
+        }
+    }
+
+    /// Helpers that outlive their ranks and keep the output open would otherwise hang the job.
+    fn name_leftovers(&mut self) {
+        const MOST_NAMES: usize = 8;
+        let only_helpers = self.ranks.values().all(|rank| rank.pid().is_none());
+        if self.signals.is_none() || !only_helpers || self.ranks.values().all(Rank::is_over) {
+            return;
+        }
+        let mut leftovers = descendants::list(|child| !self.tree.started(child.pid));
+        leftovers.retain(|process| !process.is_zombie);
+        let names =
+            leftovers.iter().map(|process| format!("{} (pid {})", process.name, process.pid));
+        let mut names: Vec<_> = names.take(MOST_NAMES).collect();
+        if leftovers.len() > MOST_NAMES {
+            names.push(format!("and {} more", leftovers.len() - MOST_NAMES));
+        }
+        if !names.is_empty() {
+            let (host, names) = (&self.up.name, names.join(", "));
+            self.up.note(format!("ending what the ranks left running on {host}: {names}"));
+        }
+    }
+
+    fn kill_ranks(&mut self) {
+        self.phase = Phase::Killed;
+        self.ranks.values().for_each(|rank| rank.signal(libc::SIGKILL));
+        for mut rank in std::mem::take(&mut self.ranks).into_values() {
+            rank.drain(&mut self.up);
+            if let (None, Some(pid)) = (&self.signals, rank.pid()) {
+                let _ = process::wait(pid, 0);
+            }
+        }
+    }
+}

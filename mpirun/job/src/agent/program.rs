@@ -1,0 +1,195 @@
+//! From a program as the user typed it to what this host executes: its file, directory and environment.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::plan::Program;
+use crate::protocol::WorldSpec;
+use crate::sys::process::{Image, is_executable};
+use crate::{attach, contact, sys};
+
+pub(super) type Environment = BTreeMap<OsString, OsString>;
+
+/// An exit status as a shell would give it, and the reason.
+pub(super) type Refusal = (u8, String);
+
+const NOT_FOUND: u8 = 127;
+const NOT_EXECUTABLE: u8 = 126;
+
+/// Where a host has its own value for one of these, the launcher's would be wrong there.
+const HOST_SPECIFIC: [&str; 9] = [
+    "HOST",
+    "HOSTNAME",
+    "TMPDIR",
+    "TMP",
+    "DISPLAY",
+    "KRB5CCNAME",
+    "QUEUE",
+    "JOB_SCRIPT",
+    "PE_HOSTFILE",
+];
+const HOST_SPECIFIC_PREFIXES: [&str; 5] = ["SSH_", "XDG_RUNTIME", "XDG_SESSION", "SLURM", "SGE_"];
+
+/// What programs written for Open MPI and MPICH read before `MPI_Init`, by meaning.
+const RANK: [&str; 2] = ["PMI_RANK", "OMPI_COMM_WORLD_RANK"];
+const SIZE: [&str; 2] = ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE"];
+const LOCAL_RANK: [&str; 3] =
+    ["MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK"];
+const LOCAL_SIZE: [&str; 2] = ["MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"];
+const PLACE: [&[&str]; 4] = [&RANK, &SIZE, &LOCAL_RANK, &LOCAL_SIZE];
+
+/// The variables for a rank, its world's size, its local rank and the local size.
+pub(super) fn place_variables(place: [usize; 4]) -> Vec<(&'static str, String)> {
+    let named = PLACE.into_iter().zip(place);
+    named.flat_map(|(names, n)| names.iter().map(move |&name| (name, n.to_string()))).collect()
+}
+
+fn is_host_specific(name: &OsStr) -> bool {
+    let name = name.to_str().unwrap_or_default();
+    HOST_SPECIFIC.contains(&name)
+        || HOST_SPECIFIC_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        || name.ends_with("_VISIBLE_DEVICES")
+}
+
+fn environment_for(program: &Program, spec: &WorldSpec, is_remote: bool) -> Environment {
+    let mut environment: Environment = if is_remote {
+        std::env::vars_os().collect()
+    } else {
+        spec.environment.iter().cloned().collect()
+    };
+    if is_remote && program.inherits_environment {
+        for (name, value) in &spec.environment {
+            if !(is_host_specific(name) && environment.contains_key(name)) {
+                environment.insert(name.clone(), value.clone());
+            }
+        }
+    }
+    environment.extend(program.environment.iter().cloned());
+    // An outer launcher's variables would stand before ours, or lead the ranks to it.
+    let outer = PLACE.into_iter().flatten().chain(&attach::FOREIGN_VARIABLES);
+    outer.chain([&contact::VARIABLE]).for_each(|name| _ = environment.remove(OsStr::new(name)));
+    environment
+}
+
+/// A program that has been found.
+pub(super) struct Executable {
+    pub image: Image,
+    path: PathBuf,
+}
+
+impl Executable {
+    pub fn prepare(program: &Program, spec: &WorldSpec, is_remote: bool) -> Result<Self, Refusal> {
+        let mut environment = environment_for(program, spec, is_remote);
+        let directory = match &program.directory {
+            Some(wanted) if !wanted.is_dir() => {
+                return Err((NOT_FOUND, format!("there is no directory {}", wanted.display())));
+            }
+            Some(wanted) => {
+                environment.insert("PWD".into(), wanted.into());
+                Some(wanted.as_path())
+            }
+            // A host that lacks the launcher's directory can still run a program from elsewhere.
+            None => Some(spec.directory.as_path()).filter(|wanted| is_remote && wanted.is_dir()),
+        };
+
+        let name = Path::new(&program.executable);
+        let homes = program.directory.iter().chain([&spec.directory]).cloned();
+        let first = program.search_first.iter().cloned();
+        let path = if has_slash(name) {
+            find(name, homes.chain(first))?
+        } else {
+            let on_path = search_path(&environment)
+                .map(|entry| directory.unwrap_or(&spec.directory).join(entry));
+            find(name, first.chain(on_path).chain(homes))?
+        };
+
+        let arguments = program.arguments.iter().map(OsString::as_os_str);
+        let image = if is_bare_script(&path) {
+            let shell = Path::new("/bin/sh");
+            let arguments = [shell.as_os_str(), path.as_os_str()].into_iter().chain(arguments);
+            Image::new(shell, arguments, &environment, directory)
+        } else {
+            let arguments = [name.as_os_str()].into_iter().chain(arguments);
+            Image::new(&path, arguments, &environment, directory)
+        };
+        let image = image.map_err(|_| (NOT_EXECUTABLE, "an argument holds a zero byte".into()))?;
+        Ok(Self { image, path })
+    }
+
+    /// Explains why starting it failed.
+    pub fn refusal(&self, error: &io::Error) -> Refusal {
+        let head = head_of(&self.path);
+        let first_line = head.split(|&byte| byte == b'\n').next().unwrap_or_default();
+        let why = match (error.raw_os_error(), first_line.strip_prefix(b"#!")) {
+            (Some(libc::ENOENT), Some([.., b'\r'])) => {
+                "its lines end in CRLF, which spoils the #! line; convert it with dos2unix".into()
+            }
+            (Some(libc::ENOENT), Some(interpreter)) => {
+                format!(
+                    "its interpreter, {}, is missing",
+                    String::from_utf8_lossy(interpreter).trim()
+                )
+            }
+            (Some(libc::ENOENT | libc::ENOEXEC), None) => {
+                "it was not built for this kind of host".into()
+            }
+            _ => explain_shortage(error),
+        };
+        (NOT_EXECUTABLE, why)
+    }
+}
+
+pub(super) fn explain_shortage(error: &io::Error) -> String {
+    let remedy = match error.raw_os_error() {
+        Some(libc::EMFILE) => "; start fewer ranks here or raise `ulimit -Hn`",
+        Some(libc::EAGAIN) => "; start fewer ranks here or raise `ulimit -u`",
+        _ => "",
+    };
+    sys::reason(error) + remedy
+}
+
+fn has_slash(name: &Path) -> bool {
+    name.as_os_str().as_bytes().contains(&b'/')
+}
+
+pub(super) fn search_path(environment: &Environment) -> impl Iterator<Item = PathBuf> {
+    let path = environment.get(OsStr::new("PATH")).map(OsString::as_os_str);
+    std::env::split_paths(path.unwrap_or(OsStr::new("/usr/local/bin:/usr/bin:/bin")))
+}
+
+/// The first executable of that name in `directories`.
+pub(super) fn find(
+    name: &Path,
+    directories: impl Iterator<Item = PathBuf>,
+) -> Result<PathBuf, Refusal> {
+    let mut near_miss = None;
+    for candidate in directories.map(|directory| directory.join(name)) {
+        if is_executable(&candidate) {
+            return Ok(candidate.components().collect());
+        }
+        near_miss = near_miss.or_else(|| candidate.metadata().ok());
+    }
+    let (status, why) = match near_miss {
+        Some(found) if found.is_dir() => (NOT_EXECUTABLE, "it is a directory"),
+        Some(_) => (NOT_EXECUTABLE, "permission denied; make it executable with chmod +x"),
+        None if has_slash(name) => (NOT_FOUND, "no such file"),
+        None => (NOT_FOUND, "it was not found in PATH or in the working directory"),
+    };
+    Err((status, why.into()))
+}
+
+fn head_of(path: &Path) -> Vec<u8> {
+    let mut head = Vec::with_capacity(128);
+    let _ = File::open(path).and_then(|file| file.take(128).read_to_end(&mut head));
+    head
+}
+
+/// Text with no `#!` line, which shells and `execvp` hand to `sh`.
+fn is_bare_script(path: &Path) -> bool {
+    let head = head_of(path);
+    !(head.is_empty() || head.starts_with(b"#!") || head.contains(&0))
+}

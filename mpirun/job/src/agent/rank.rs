@@ -1,0 +1,295 @@
+//! One rank, as its agent sees it.
+//!
+//! A rank is the process that we started. The process that calls `MPI_Init` may be that one or, behind
+//! a script or a debugger, a descendant; and a script may run several in turn.
+
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use super::{Event, MemoryKiller, Uplink};
+use crate::link::{Frame, Link};
+use crate::protocol::{Failure, FailureKind, FromRank, RankId, Report, Round, Stream};
+use crate::sys::process::{self, Pid};
+use crate::sys::{self, Poll, signals, socket};
+
+const STREAMS: [Stream; 2] = [Stream::Output, Stream::Errors];
+const READ_SIZE: usize = 64 << 10;
+
+/// More than a pipe can hold, so that a helper that keeps writing cannot keep us reading.
+const MOST_TO_DRAIN: usize = 2 << 20;
+
+/// How long a wrapper has to exit, and so give us a status, after its MPI process has vanished.
+const WRAPPER_GRACE: Duration = Duration::from_millis(500);
+
+const UNFINALIZED: &str = "without calling MPI_Finalize";
+
+pub(super) struct Rank {
+    id: RankId,
+    /// `None` once it is reaped. It also names the process group.
+    pid: Option<Pid>,
+    exit_notice: Option<OwnedFd>,
+    _lifeline: OwnedFd,
+    outputs: [Option<OwnedFd>; 2],
+    feed: Option<Feed>,
+    connection: Option<Connection>,
+    rounds: Round,
+    mpi: Mpi,
+    blame_at: Option<Instant>,
+    has_failed: bool,
+    is_gone: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mpi {
+    NotStarted,
+    Running,
+    Finalized,
+    Aborted,
+}
+
+/// To the process that called `MPI_Init`.
+struct Connection {
+    link: Link,
+    /// Unknown if it is in a pid namespace that we cannot see into.
+    pid: Option<Pid>,
+}
+
+/// The pipe to the rank's standard input.
+struct Feed {
+    pipe: OwnedFd,
+    pending: Vec<u8>,
+    has_ended: bool,
+}
+
+impl Rank {
+    pub fn new(
+        id: RankId,
+        pid: Pid,
+        outputs: [Option<OwnedFd>; 2],
+        feed: Option<OwnedFd>,
+        lifeline: OwnedFd,
+        exit_notice: Option<OwnedFd>,
+    ) -> Self {
+        outputs.iter().flatten().chain(&feed).for_each(|fd| sys::set_nonblocking(fd.as_fd()));
+        Self {
+            id,
+            pid: Some(pid),
+            exit_notice,
+            _lifeline: lifeline,
+            outputs,
+            feed: feed.map(|pipe| Feed { pipe, pending: Vec::new(), has_ended: false }),
+            connection: None,
+            rounds: 0,
+            mpi: Mpi::NotStarted,
+            blame_at: None,
+            has_failed: false,
+            is_gone: false,
+        }
+    }
+
+    pub fn pid(&self) -> Option<Pid> {
+        self.pid
+    }
+
+    pub fn round(&self) -> Option<Round> {
+        self.rounds.checked_sub(1)
+    }
+
+    /// Whether it has exited and nothing holds its output open.
+    pub fn is_over(&self) -> bool {
+        self.pid.is_none() && self.outputs.iter().all(Option::is_none)
+    }
+
+    pub fn watch(&mut self, poll: &mut Poll<Event>, wants_output: bool) {
+        if let Some(Connection { link, .. }) = &mut self.connection {
+            link.watch(poll, Event::Connection(self.id));
+        }
+        for (stream, fd) in STREAMS.into_iter().zip(&self.outputs).filter(|_| wants_output) {
+            fd.iter().for_each(|fd| poll.readable(fd.as_fd(), Event::Output(self.id, stream)));
+        }
+        if let Some(feed) = self.feed.as_ref().filter(|feed| !feed.pending.is_empty()) {
+            poll.writable(feed.pipe.as_fd(), Event::Other);
+        }
+        self.exit_notice.iter().for_each(|fd| poll.readable(fd.as_fd(), Event::Other));
+        poll.until(self.blame_at);
+    }
+
+    /// Passes on what the rank has written, and says how much that was.
+    pub fn relay(&mut self, stream: Stream, up: &mut Uplink) -> usize {
+        let Some(fd) = &self.outputs[stream as usize] else { return 0 };
+        let mut bytes = Vec::new();
+        match sys::read(fd.as_fd(), &mut bytes, READ_SIZE) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return 0,
+            Ok(1..) => {}
+            // A terminal ends with an error.
+            Ok(0) | Err(_) => self.outputs[stream as usize] = None,
+        }
+        let count = bytes.len();
+        up.output(self.id, stream, bytes);
+        count
+    }
+
+    /// Passes on all that it has written, room or not, so that its last words precede our verdict.
+    pub fn drain(&mut self, up: &mut Uplink) {
+        for stream in STREAMS {
+            let mut left = MOST_TO_DRAIN;
+            while let count @ 1.. = self.relay(stream, up)
+                && count < left
+            {
+                left -= count;
+            }
+        }
+    }
+
+    pub fn feed(&mut self, bytes: &[u8]) {
+        if let Some(feed) = &mut self.feed {
+            feed.pending.extend(bytes);
+            feed.has_ended = bytes.is_empty();
+        }
+    }
+
+    fn write_input(&mut self, up: &mut Uplink) {
+        let Some(feed) = &mut self.feed else { return };
+        if !feed.pending.is_empty() {
+            match sys::write(feed.pipe.as_fd(), &feed.pending) {
+                Ok(count) => {
+                    feed.pending.drain(..count);
+                    up.report(Report::InputTaken { bytes: count as u64 });
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(_) => self.feed = None,
+            }
+        }
+        self.feed.take_if(|feed| feed.has_ended && feed.pending.is_empty());
+    }
+
+    /// Signals its process group, and its MPI process if that has left the group.
+    pub fn signal(&self, signal: i32) {
+        self.pid.iter().for_each(|&group| _ = signals::send(-group, signal));
+        let mpi = self.connection.as_ref().and_then(|connection| connection.pid);
+        if let Some(pid) = mpi.filter(|&pid| Some(process::group_of(pid)) != self.pid) {
+            signals::send(pid, signal);
+        }
+    }
+
+    /// The round that a new caller would join, unless an earlier one still is this rank.
+    pub fn make_way(&mut self, up: &mut Uplink) -> Option<Round> {
+        self.catch_up(up);
+        self.connection.is_none().then_some(self.rounds)
+    }
+
+    pub fn attach(&mut self, link: Link) {
+        let pid = socket::peer(link.reader()).ok().map(|peer| peer.pid).filter(|&pid| pid > 0);
+        self.connection = Some(Connection { link, pid });
+        self.rounds += 1;
+        self.mpi = Mpi::Running;
+    }
+
+    pub fn tell(&mut self, frame: Frame) {
+        self.connection.iter_mut().for_each(|connection| connection.link.send_frame(frame.clone()));
+    }
+
+    /// Hears what its MPI process has to say, and says whether there may be more.
+    pub fn listen(&mut self, up: &mut Uplink) -> bool {
+        let Some(connection) = &mut self.connection else { return false };
+        let (messages, outcome) = connection.link.receive();
+        let from = self.id;
+        for message in messages {
+            match message {
+                FromRank::Hello { .. } => {}
+                FromRank::Card { card } => {
+                    up.report(Report::Card { from, round: self.rounds - 1, card });
+                }
+                FromRank::Ask { request } => up.report(Report::Ask { from, request }),
+                FromRank::Finalized { finalized } => {
+                    self.mpi = if finalized { Mpi::Finalized } else { Mpi::Running };
+                }
+                FromRank::Abort { status, message, bereaved } => {
+                    self.mpi = Mpi::Aborted;
+                    let kind = if bereaved { FailureKind::Bereaved } else { FailureKind::Aborted };
+                    self.fail(Failure { kind, status, what: format!(": {message}") }, up);
+                }
+            }
+        }
+        if outcome.is_err() {
+            self.disconnect();
+        }
+        matches!(outcome, Ok(1..))
+    }
+
+    fn catch_up(&mut self, up: &mut Uplink) {
+        while self.listen(up) {}
+        // A child that it forked can hold the connection open after it has gone.
+        let pid = self.connection.as_ref().and_then(|connection| connection.pid);
+        if pid.is_some_and(|pid| process::group_of(pid) < 0) {
+            self.disconnect();
+        }
+    }
+
+    fn disconnect(&mut self) {
+        let was_wrapped =
+            self.connection.take().is_some_and(|connection| connection.pid != self.pid);
+        if was_wrapped && self.mpi == Mpi::Running {
+            self.blame_at = Some(Instant::now() + WRAPPER_GRACE);
+        }
+    }
+
+    /// A process that has aborted keeps its connections until now, so that no peer blames its loss.
+    pub fn let_go_if_aborted(&mut self) {
+        self.connection.take_if(|_| self.mpi == Mpi::Aborted);
+    }
+
+    pub fn exited(&mut self, status: ExitStatus, memory_killer: &MemoryKiller, up: &mut Uplink) {
+        self.catch_up(up);
+        self.drain(up);
+        (self.pid, self.exit_notice, self.feed) = (None, None, None);
+        let mut what = format!(" {}", process::describe(status));
+        let unfinalized = self.mpi == Mpi::Running && self.connection.is_none();
+        // A shell passes its command's fatal signal on as 128 plus the number.
+        let passed_on =
+            status.code().map(|code| code - 128).filter(|signal| (1..32).contains(signal));
+        let kind = if status.signal().is_some() {
+            FailureKind::Killed
+        } else if let Some(signal) = passed_on {
+            what += &format!(", which from a script means {}", signals::describe(signal));
+            FailureKind::Killed
+        } else if unfinalized {
+            what += &format!(" {UNFINALIZED}");
+            FailureKind::Exited
+        } else if status.success() {
+            return;
+        } else if self.mpi == Mpi::Finalized {
+            FailureKind::ExitedAfterFinalize
+        } else {
+            FailureKind::Exited
+        };
+        if status.signal().or(passed_on) == Some(libc::SIGKILL) && memory_killer.just_struck() {
+            what += ", just as the out-of-memory killer struck there; \
+                     ask for more memory or run fewer ranks on each host";
+        }
+        self.fail(Failure { kind, status: process::shell_status(status).max(1), what }, up);
+    }
+
+    fn fail(&mut self, failure: Failure, up: &mut Uplink) {
+        self.blame_at = None;
+        if !std::mem::replace(&mut self.has_failed, true) {
+            self.drain(up);
+            up.report(Report::Failed { rank: self.id, failure });
+        }
+    }
+
+    pub fn do_chores(&mut self, now: Instant, up: &mut Uplink) {
+        self.write_input(up);
+        let has_left = self.pid.is_none() && (self.connection.is_none() || self.has_failed);
+        if self.blame_at.is_some_and(|time| now >= time || has_left) {
+            let what = format!(": its MPI process ended {UNFINALIZED}");
+            self.fail(Failure { kind: FailureKind::Exited, status: 1, what }, up);
+        }
+        if has_left && !std::mem::replace(&mut self.is_gone, true) {
+            up.report(Report::Gone { rank: self.id });
+        }
+    }
+}

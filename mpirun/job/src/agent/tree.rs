@@ -1,0 +1,327 @@
+//! The agents that this one has started on other hosts, directly or through them.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use super::program::{self, Environment};
+use super::{Event, Uplink};
+use crate::link::{Frame, Link};
+use crate::protocol::{Down, HostId, Node, Order, Reach, Report, Up, VERSION};
+use crate::settings::Value;
+use crate::sys::process::{self, Image, Launch, Pid};
+use crate::sys::{self, Poll, signals};
+
+/// Starts an agent's first line. What comes before it is from the user's shell start-up files.
+pub(super) const GREETING: &str = "candor-agent-ready";
+
+/// How much of what a login prints is kept.
+const MOST_WORDS: usize = 4096;
+
+/// How long the starting command has to exit by itself, after its link has closed.
+const LINGER: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Tree {
+    pub reach: Reach,
+    children: Vec<Child>,
+}
+
+struct Child {
+    name: String,
+    /// Its own host first, then those below it.
+    hosts: Vec<HostId>,
+    /// Such as "ssh".
+    starter: String,
+    pid: Pid,
+    status: Option<ExitStatus>,
+    errors: Option<OwnedFd>,
+    /// The end of what the starter and the remote shell have printed.
+    words: Vec<u8>,
+    state: State,
+}
+
+enum State {
+    /// Orders wait in the link, where a script that reads its input cannot eat them.
+    LoggingIn {
+        link: Link,
+        deadline: Instant,
+    },
+    Connected {
+        link: Link,
+        silence: Duration,
+    },
+    Closed {
+        fault: Option<String>,
+        deadline: Instant,
+    },
+}
+
+impl Tree {
+    pub fn is_empty(&self) -> bool {
+        self.children.is_empty()
+    }
+
+    pub fn started(&self, pid: Pid) -> bool {
+        self.children.iter().any(|child| child.pid == pid)
+    }
+
+    pub fn tick_length(&self) -> Duration {
+        let tenth = self.reach.link_timeout.map_or(Duration::MAX, |timeout| timeout / 10);
+        tenth.clamp(Duration::from_millis(10), Duration::from_secs(3))
+    }
+
+    /// Starts the first host of each branch, and leaves the rest of the branch to it.
+    pub fn adopt(&mut self, nodes: Vec<Node>, file_limit: Option<libc::rlimit>, up: &mut Uplink) {
+        let mut environment: Environment = std::env::vars_os().collect();
+        for (name, value) in self.reach.environment.clone() {
+            environment.remove(&name);
+            environment.extend(value.map(|value| (name, value)));
+        }
+        let branches = nodes.len().min(self.reach.fan_out as usize);
+        for index in 0..branches {
+            let branch =
+                &nodes[index * nodes.len() / branches..(index + 1) * nodes.len() / branches];
+            match Child::start(branch, &self.reach, &environment, file_limit) {
+                Ok(child) => self.children.push(child),
+                Err(why) => {
+                    let Node { name, command, .. } = &branch[0];
+                    let why = format!("cannot run {} to reach {name}: {why}", command[0].display());
+                    up.report(Report::Lost { hosts: ids(branch), why });
+                }
+            }
+        }
+    }
+
+    pub fn forward(&mut self, down: &Down) {
+        let mut frame = None;
+        for child in &mut self.children {
+            if down.0.is_none_or(|host| child.hosts.contains(&host)) {
+                child.send(frame.get_or_insert_with(|| Frame::of(down)).clone());
+            }
+        }
+    }
+
+    pub fn watch(&mut self, poll: &mut Poll<Event>) {
+        for child in &mut self.children {
+            let event = Event::Child(child.hosts[0]);
+            child.errors.iter().for_each(|fd| poll.readable(fd.as_fd(), event));
+            match &mut child.state {
+                State::LoggingIn { link, deadline } => {
+                    poll.readable(link.reader(), event);
+                    poll.until(*deadline);
+                }
+                State::Connected { link, .. } => link.watch(poll, event),
+                State::Closed { deadline, .. } => poll.until(*deadline),
+            }
+        }
+    }
+
+    pub fn receive(&mut self, host: HostId, up: &mut Uplink) {
+        if let Some(child) = self.children.iter_mut().find(|child| child.hosts[0] == host) {
+            child.read_errors();
+            child.await_greeting();
+            child.relay(up);
+        }
+    }
+
+    pub fn exited(&mut self, pid: Pid, status: ExitStatus) {
+        let child = self.children.iter_mut().find(|child| child.pid == pid);
+        child.into_iter().for_each(|child| child.status = Some(status));
+    }
+
+    pub fn tick(&mut self, tick: Duration) {
+        let Some(timeout) = self.reach.link_timeout else { return };
+        for child in &mut self.children {
+            let State::Connected { link, silence } = &mut child.state else { continue };
+            link.send(&(None::<HostId>, Order::Pulse));
+            *silence += tick;
+            if *silence > timeout {
+                let (name, timeout) = (&child.name, timeout.spell());
+                child.give_up(Some(format!(
+                    "lost {name}: it has not answered for {timeout} (the setting link_timeout)"
+                )));
+            }
+        }
+    }
+
+    /// The job is over, so nobody waits for the hosts that have yet to answer.
+    pub fn give_up_on_logins(&mut self) {
+        let logging_in = |child: &&mut Child| matches!(child.state, State::LoggingIn { .. });
+        self.children.iter_mut().filter(logging_in).for_each(|child| child.give_up(None));
+    }
+
+    /// Closes every link, which makes those agents end their ranks.
+    pub fn hang_up(&mut self, now: Instant) {
+        self.give_up_on_logins();
+        let connected = |child: &&mut Child| matches!(child.state, State::Connected { .. });
+        for child in self.children.iter_mut().filter(connected) {
+            child.state = State::Closed { fault: None, deadline: now + LINGER };
+        }
+    }
+
+    pub fn do_chores(&mut self, now: Instant, up: &mut Uplink) {
+        self.children.retain_mut(|child| {
+            if matches!(child.state, State::LoggingIn { deadline, .. } if now >= deadline) {
+                let (name, timeout) = (&child.name, self.reach.launch_timeout.spell());
+                child.give_up(Some(format!(
+                    "cannot start on {name}: no answer within {timeout} (the setting launch_timeout)"
+                )));
+            }
+            let State::Closed { fault, deadline } = &mut child.state else { return true };
+            if child.status.is_none() && now < *deadline {
+                return true;
+            }
+            if let Some(fault) = fault.take() {
+                let why = fault + &child.testimony();
+                up.report(Report::Lost { hosts: std::mem::take(&mut child.hosts), why });
+            }
+            if child.status.is_none() {
+                // Unlike SIGKILL, this lets srun and qrsh withdraw what they started.
+                signals::send(-child.pid, libc::SIGTERM);
+            }
+            false
+        });
+    }
+}
+
+fn ids(nodes: &[Node]) -> Vec<HostId> {
+    nodes.iter().map(|node| node.id).collect()
+}
+
+impl Child {
+    fn start(
+        branch: &[Node],
+        reach: &Reach,
+        environment: &Environment,
+        file_limit: Option<libc::rlimit>,
+    ) -> Result<Self, String> {
+        let Node { id, name, command } = &branch[0];
+        let starter = Path::new(&command[0]);
+        let directories = program::search_path(environment).chain([PathBuf::new()]);
+        let path = program::find(starter, directories).map_err(|(_, why)| why)?;
+        let start = || {
+            let image = &Image::new(&path, command, environment, None)?;
+            let (input, output, errors) = (sys::pipe()?, sys::pipe()?, sys::pipe()?);
+            let stdio = [input.0.as_fd(), output.1.as_fd(), errors.1.as_fd()];
+            let launch =
+                Launch { image, variables: &[], stdio, inherited: &[], cpu_mask: None, file_limit };
+            io::Result::Ok((launch.start()?, Link::over_pipes(output.0, input.1), errors.0))
+        };
+        let (pid, mut link, errors) = start().map_err(|error| program::explain_shortage(&error))?;
+        sys::set_nonblocking(errors.as_fd());
+        let identity = Order::YouAre { host: *id, name: name.clone(), reach: reach.clone() };
+        link.send(&(None::<HostId>, identity));
+        link.send(&(Some(*id), Order::Adopt { nodes: branch[1..].to_vec() }));
+        Ok(Self {
+            name: name.clone(),
+            hosts: ids(branch),
+            starter: starter.file_name().unwrap_or_default().to_string_lossy().into(),
+            pid,
+            status: None,
+            errors: Some(errors),
+            words: Vec::new(),
+            state: State::LoggingIn { link, deadline: Instant::now() + reach.launch_timeout },
+        })
+    }
+
+    fn send(&mut self, frame: Frame) {
+        if let State::LoggingIn { link, .. } | State::Connected { link, .. } = &mut self.state {
+            link.send_frame(frame);
+        }
+    }
+
+    /// Closes the link, and returns what state it was in.
+    fn close(&mut self, fault: Option<String>) -> State {
+        let closed = State::Closed { fault, deadline: Instant::now() + LINGER };
+        std::mem::replace(&mut self.state, closed)
+    }
+
+    fn give_up(&mut self, fault: Option<String>) {
+        self.state = State::Closed { fault, deadline: Instant::now() };
+    }
+
+    fn read_errors(&mut self) {
+        let Some(errors) = &self.errors else { return };
+        if matches!(sys::read(errors.as_fd(), &mut self.words, 16 * MOST_WORDS), Ok(0)) {
+            self.errors = None;
+        }
+        self.words.drain(..self.words.len().saturating_sub(MOST_WORDS));
+    }
+
+    fn await_greeting(&mut self) {
+        let State::LoggingIn { link, .. } = &mut self.state else { return };
+        let (outcome, pending) = (link.fill(), link.inbox.tail());
+        let mut greeting = None;
+        while greeting.is_none()
+            && let Some(end) = pending.iter().position(|&byte| byte == b'\n')
+        {
+            let line: Vec<_> = pending.drain(..=end).collect();
+            match String::from_utf8_lossy(&line).split_once(GREETING) {
+                Some((_, versions)) => greeting = Some(versions.trim().to_owned()),
+                None => self.words.extend(line),
+            }
+        }
+        let name = &self.name;
+        match greeting.as_ref().map(|text| text.split_once(' ').unwrap_or_default()) {
+            Some((version, _)) if version.parse() == Ok(VERSION) => {
+                self.words.clear();
+                if let State::LoggingIn { link, .. } = self.close(None) {
+                    self.state = State::Connected { link, silence: Duration::ZERO };
+                }
+            }
+            Some((_, release)) => self.give_up(Some(format!(
+                "{name} has Candor {release}, which cannot work with this {}; install one release on all hosts",
+                crate::RELEASE
+            ))),
+            None if outcome.is_err() => _ = self.close(Some(format!("cannot start on {name}"))),
+            None => _ = pending.drain(..pending.len().saturating_sub(MOST_WORDS)),
+        }
+    }
+
+    fn relay(&mut self, up: &mut Uplink) {
+        let State::Connected { link, silence } = &mut self.state else { return };
+        let (reports, outcome) = link.receive::<Up>();
+        if matches!(outcome, Ok(1..)) {
+            *silence = Duration::ZERO;
+        }
+        for report in reports {
+            match report.1 {
+                Report::Pulse => {}
+                Report::Finished => return drop(self.close(None)),
+                _ => up.relay(&report),
+            }
+        }
+        if let Err(error) = outcome {
+            self.close(Some(format!("lost the agent on {}: {}", self.name, sys::reason(&error))));
+        }
+    }
+
+    /// How the starter ended, what it and the other host said, and what to do about it.
+    fn testimony(&mut self) -> String {
+        self.read_errors();
+        let words = String::from_utf8_lossy(&self.words);
+        let lines: Vec<_> = words.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let mut text = String::new();
+        if let Some(status) = self.status {
+            text = format!("; {} {}", self.starter, process::describe(status));
+        }
+        lines[lines.len().saturating_sub(8)..]
+            .iter()
+            .for_each(|line| text += &format!("\n  {line}"));
+        if self.status.and_then(|status| status.code()) == Some(127) {
+            text += "\nInstall Candor at the same path on every host, or say where it is with --prefix.";
+        } else if ["Permission denied (", "Host key verification"]
+            .iter()
+            .any(|sign| words.contains(sign))
+        {
+            text += &format!(
+                "\n`{} {} true` must work without asking anything.",
+                self.starter, self.name
+            );
+        }
+        text
+    }
+}

@@ -1,0 +1,95 @@
+//! An agent's link towards the launcher.
+
+use std::time::{Duration, Instant};
+
+use super::Event;
+use crate::link::Link;
+use crate::protocol::{Down, HostId, RankId, Report, Stream, Up, WINDOW};
+use crate::sys::Poll;
+
+pub(super) struct Uplink {
+    /// `None` once it is lost.
+    link: Option<Link>,
+    pub host: HostId,
+    pub name: String,
+    /// The longest silence to bear. The launcher itself may be silent for ever.
+    pub timeout: Option<Duration>,
+    silence: Duration,
+    output_in_flight: usize,
+}
+
+impl Uplink {
+    pub fn new(link: Link, timeout: Option<Duration>) -> Self {
+        let (name, silence) = (String::new(), Duration::ZERO);
+        Self { link: Some(link), host: 0, name, timeout, silence, output_in_flight: 0 }
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.link.is_none()
+    }
+
+    pub fn watch(&mut self, poll: &mut Poll<Event>) {
+        self.link.iter_mut().for_each(|link| link.watch(poll, Event::Uplink));
+    }
+
+    pub fn receive(&mut self) -> Vec<Down> {
+        let Some(link) = &mut self.link else { return Vec::new() };
+        let (orders, outcome) = link.receive();
+        match outcome {
+            Ok(0) => {}
+            Ok(_) => self.silence = Duration::ZERO,
+            Err(_) => self.link = None,
+        }
+        orders
+    }
+
+    pub fn tick(&mut self, tick: Duration) {
+        let Some(timeout) = self.timeout else { return };
+        self.report(Report::Pulse);
+        self.silence += tick;
+        if self.silence > timeout {
+            self.link = None;
+        }
+    }
+
+    pub fn relay(&mut self, up: &Up) {
+        self.link.iter_mut().for_each(|link| link.send(up));
+    }
+
+    pub fn report(&mut self, report: Report) {
+        self.relay(&(self.host, report));
+    }
+
+    pub fn note(&mut self, text: String) {
+        self.report(Report::Note { text });
+    }
+
+    pub fn output(&mut self, from: RankId, stream: Stream, bytes: Vec<u8>) {
+        self.output_in_flight += bytes.len();
+        self.report(Report::Output { from, stream, bytes });
+    }
+
+    /// Whether the launcher keeps up with this host's output. If not, the ranks' writes block.
+    pub fn has_room(&self) -> bool {
+        self.output_in_flight < WINDOW
+    }
+
+    pub fn make_room(&mut self, bytes: usize) {
+        self.output_in_flight = self.output_in_flight.saturating_sub(bytes);
+    }
+
+    /// Sends what is left, for as long as the other end shows signs of life.
+    pub fn say_goodbye(mut self) {
+        self.report(Report::Finished);
+        while self.link.as_mut().is_some_and(|link| !link.flush()) {
+            let mut poll = Poll::new();
+            self.watch(&mut poll);
+            poll.until(self.timeout.map(|timeout| Instant::now() + timeout));
+            // The queue may have emptied just now, and then nothing is left to wake us.
+            if self.link.as_mut().is_some_and(Link::flush) || poll.wait().is_empty() {
+                return;
+            }
+            self.receive();
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Checking at start-up that all ranks have the same release and the settings that must agree.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Member;
+use crate::error::bail;
+use crate::ranges::name_ranks;
+use crate::wire::{Wire, wire};
+use crate::{RELEASE, Result, Settings};
+
+const MOST_VALUES_SHOWN: usize = 4;
+
+wire! {
+    /// The release stays the first field for ever, so that any release can read any other's.
+    pub(super) struct Introduction {
+        release: String,
+        settings: Vec<(String, String)>,
+        host: String,
+        card: Vec<u8>,
+    }
+}
+
+impl Introduction {
+    pub fn new(settings: &Settings, host: &str, card: &[u8]) -> Self {
+        let settings = settings.agreed().map(|(name, value)| (name.into(), value)).collect();
+        Self { release: RELEASE.into(), settings, host: host.into(), card: card.into() }
+    }
+
+    fn setting(&self, name: &str) -> &str {
+        self.settings.iter().find(|(known, _)| known == name).map_or("unknown", |(_, value)| value)
+    }
+}
+
+/// Reads every rank's encoded introduction.
+pub(super) fn members(encoded: &[Vec<u8>]) -> Result<Vec<Member>> {
+    let releases: Vec<_> =
+        encoded.iter().map(|bytes| String::take(&mut &bytes[..]).unwrap_or_default()).collect();
+    if let Some(spread) = disagreement(releases.iter().map(String::as_str)) {
+        bail!(
+            "the ranks have different versions of Candor: {spread}; install one version on all hosts"
+        );
+    }
+    let Some(all) =
+        encoded.iter().map(|bytes| Introduction::decode(bytes)).collect::<Option<Vec<_>>>()
+    else {
+        bail!(
+            "the ranks have different builds of Candor {RELEASE}; install one build on all hosts"
+        );
+    };
+    let names: BTreeSet<_> =
+        all.iter().flat_map(|rank| &rank.settings).map(|(name, _)| name).collect();
+    for name in names {
+        if let Some(spread) = disagreement(all.iter().map(|rank| rank.setting(name))) {
+            bail!("the ranks disagree on the setting {name}: {spread}; give all the same value");
+        }
+    }
+    Ok(all.into_iter().map(|Introduction { host, card, .. }| Member { host, card }).collect())
+}
+
+/// Who has which value, if there is more than one.
+fn disagreement<'a>(values: impl Iterator<Item = &'a str>) -> Option<String> {
+    let mut holders = BTreeMap::<_, Vec<u32>>::new();
+    (0..).zip(values).for_each(|(rank, value)| holders.entry(value).or_default().push(rank));
+    let shown = holders.iter().take(MOST_VALUES_SHOWN);
+    let shown =
+        shown.map(|(value, ranks)| format!("{value:?} on {}", name_ranks(ranks.iter().copied())));
+    (holders.len() > 1).then(|| shown.collect::<Vec<_>>().join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error_with(change: impl Fn(&mut Introduction)) -> String {
+        let mut all: Vec<_> =
+            (0..4).map(|_| Introduction::new(&Settings::default(), "a", b"card")).collect();
+        change(&mut all[3]);
+        members(&all.iter().map(Wire::encode).collect::<Vec<_>>()).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn a_difference_names_the_setting_the_values_and_the_ranks() {
+        let checking = Settings { check: true, ..Settings::default() };
+        let error = error_with(|odd| *odd = Introduction::new(&checking, "a", b"card"));
+        assert!(error.contains(r#"setting check: "off" on ranks 0-2, "on" on rank 3"#), "{error}");
+        let error = error_with(|odd| odd.release = "99.0.0".into());
+        assert!(error.contains(r#""99.0.0" on rank 3"#), "{error}");
+    }
+}

@@ -1,0 +1,265 @@
+//! Joining a job that another launcher started, which offers no more than a way to swap bytes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixListener;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use super::pmi::Pmi;
+use super::pmix::Pmix;
+use super::{lock, new_host_files};
+use crate::error::{Context, bail};
+use crate::protocol::Welcome;
+use crate::sys::{self, Poll, socket};
+use crate::wire::{Wire, wire};
+use crate::{Error, Result, Settings};
+
+/// The variables that announce a PMI-1 or a PMIx server.
+pub(crate) const VARIABLES: [&str; 4] = ["PMI_FD", "PMI_PORT", "PMIX_RANK", "PMIX_NAMESPACE"];
+
+/// How launchers tell a process the number of its kind.
+const SIZE_VARIABLES: [&str; 7] = [
+    "SLURM_STEP_NUM_TASKS",
+    "PMI_SIZE",
+    "OMPI_COMM_WORLD_SIZE",
+    "MV2_COMM_WORLD_SIZE",
+    "FLUX_JOB_SIZE",
+    "JSM_NAMESPACE_SIZE",
+    "PALS_LOCAL_SIZE",
+];
+
+/// How long a rank waits for its host's memory before it makes do with TCP.
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(20);
+
+pub(super) fn number_in(variable: &str) -> Option<u32> {
+    std::env::var(variable).ok()?.trim().parse().ok()
+}
+
+/// Many worlds of one would each do all the work, and nobody would notice.
+pub(super) fn refuse_if_one_of_many() -> Result<()> {
+    let many = SIZE_VARIABLES
+        .into_iter()
+        .find_map(|name| Some((name, number_in(name).filter(|&n| n > 1)?)));
+    let Some((variable, count)) = many else { return Ok(()) };
+    let remedy = if variable.starts_with("SLURM") {
+        "use srun --mpi=pmi2, srun --mpi=pmix or mpirun"
+    } else {
+        "use Candor's mpirun"
+    };
+    bail!(
+        "this process is one of {count} ({variable}), but their launcher offers neither PMI-1 nor PMIx to join \
+         them by; {remedy}, or mpirun -n 1 to run alone"
+    )
+}
+
+/// What a foreign launcher knows of this rank.
+#[derive(Clone, Copy)]
+pub(super) struct Identity {
+    pub rank: u32,
+    pub size: u32,
+    pub app_number: Option<u32>,
+    pub universe_size: Option<u32>,
+}
+
+/// A foreign launcher's key-value store.
+pub(super) trait Server: Send {
+    fn put(&mut self, key: &str, value: &[u8]) -> Result<()>;
+
+    /// Waits for all ranks, and makes what they have put visible.
+    fn fence(&mut self) -> Result<()>;
+
+    fn get(&mut self, rank: u32, key: &str) -> Result<Vec<u8>>;
+
+    fn leave(&mut self);
+
+    fn abort(&mut self, status: u8, message: &str);
+}
+
+pub(super) struct Foreign {
+    identity: Identity,
+    /// `None` once we have left.
+    server: Mutex<Option<Box<dyn Server>>>,
+}
+
+wire! {
+    /// What each rank tells all others before any transport exists.
+    struct Whereabouts {
+        host: String,
+        /// Equal where an abstract socket can reach: one kernel, one network namespace, one user.
+        domain: String,
+        /// Names this rank's socket and, if it is its host's lowest, the host's memory.
+        nonce: u64,
+        /// As `(first, last)` runs.
+        cpus: Vec<(u32, u32)>,
+        /// Rank 0 draws it for all.
+        secret: Option<[u8; 32]>,
+    }
+}
+
+fn socket_name(nonce: u64) -> String {
+    format!("candor-rank-{nonce:016x}")
+}
+
+impl Whereabouts {
+    fn here(rank: u32) -> io::Result<Self> {
+        let host = sys::host_name();
+        let kernel =
+            fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host.clone());
+        let network = fs::metadata("/proc/self/ns/net").map_or(0, |namespace| namespace.ino());
+        Ok(Self {
+            domain: format!("{} {network} {}", kernel.trim(), sys::user()),
+            host,
+            nonce: sys::random_id()?,
+            cpus: crate::ranges::runs(sys::allowed_cpus())
+                .into_iter()
+                .map(|run| run.into_inner())
+                .collect(),
+            secret: (rank == 0).then(sys::random).transpose()?,
+        })
+    }
+}
+
+impl Foreign {
+    pub fn detect(settings: &Settings) -> Result<Option<Self>> {
+        let is_set = |name| std::env::var_os(name).is_some();
+        let (identity, server): (_, Box<dyn Server>) = if is_set("PMI_FD") || is_set("PMI_PORT") {
+            let (identity, pmi) =
+                Pmi::connect().context("cannot join the launcher through PMI-1")?;
+            (identity, Box::new(pmi))
+        } else if is_set("PMIX_RANK") && is_set("PMIX_NAMESPACE") {
+            let (identity, pmix) =
+                Pmix::connect(settings).context("cannot join the launcher through PMIx")?;
+            (identity, Box::new(pmix))
+        } else {
+            return Ok(None);
+        };
+        if identity.rank >= identity.size {
+            bail!("the launcher calls this process rank {} of {}", identity.rank, identity.size);
+        }
+        Ok(Some(Self { identity, server: Mutex::new(Some(server)) }))
+    }
+
+    /// Gives every rank's `value` to every rank. Each use has its own `key`.
+    pub fn allgather(&self, key: &str, value: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let Some(server) = &mut *lock(&self.server) else {
+            bail!("this process has left its launcher")
+        };
+        let Identity { rank: me, size, .. } = self.identity;
+        let gathered = server.put(key, value).and_then(|()| server.fence()).and_then(|()| {
+            (0..size)
+                .map(|rank| if rank == me { Ok(value.into()) } else { server.get(rank, key) })
+                .collect()
+        });
+        gathered.context("cannot reach the other ranks through the launcher")
+    }
+
+    /// Finds out who shares this host, and gets the host's files from the lowest of them.
+    pub fn join(&self) -> Result<(Welcome, Vec<OwnedFd>)> {
+        let Identity { rank, size, app_number, universe_size } = self.identity;
+        let ours = Whereabouts::here(rank).context("cannot draw random numbers")?;
+        let listener = socket::listen(&socket_name(ours.nonce)).ok();
+        let all = self.allgather("where", &ours.encode())?;
+        let all: Option<Vec<_>> = all.iter().map(|bytes| Whereabouts::decode(bytes)).collect();
+        let Some((all, secret)) = all.and_then(|all| all[0].secret.map(|secret| (all, secret)))
+        else {
+            return Err(Error(
+                "the ranks have different versions of Candor; install one on all hosts".into(),
+            ));
+        };
+
+        let locals: Vec<_> =
+            (0..).zip(&all).filter(|(_, other)| other.domain == ours.domain).collect();
+        let (lowest, leader) = locals[0];
+        let cpus: BTreeSet<_> = locals
+            .iter()
+            .flat_map(|(_, local)| &local.cpus)
+            .flat_map(|&(first, last)| first..=last)
+            .collect();
+        // The count falls below our own CPUs only where a quota applies.
+        let quota = Some(sys::cpu_count()).filter(|&count| count < sys::allowed_cpus().len());
+        let mut place = Welcome {
+            id: all[0].nonce,
+            secret,
+            rank,
+            size,
+            app_number: app_number.unwrap_or(0),
+            universe_size: universe_size.unwrap_or(size).max(size),
+            host: unique_name(&all, lowest),
+            memory_id: leader.nonce,
+            local_rank: locals.partition_point(|&(other, _)| other < rank) as u32,
+            local_size: locals.len() as u32,
+            crowded: locals.len() > quota.unwrap_or(cpus.len()),
+            parent: None,
+        };
+        let files = if rank == lowest {
+            let files = new_host_files().context("cannot create shared memory")?;
+            locals[1..].iter().for_each(|(_, local)| _ = hand_over(local.nonce, &secret, &files));
+            files
+        } else {
+            listener.and_then(|listener| take_over(&listener, &secret)).unwrap_or_default()
+        };
+        if files.is_empty() {
+            (place.host, place.local_rank, place.local_size) =
+                (format!("{}#{rank}", ours.host), 0, 1);
+        }
+        Ok((place, files))
+    }
+
+    pub fn leave(&self) {
+        lock(&self.server).take().into_iter().for_each(|mut server| server.leave());
+    }
+
+    pub fn abort(&self, status: u8, message: &str) {
+        // Another thread may be stuck in the store; the launcher will then go by our exit.
+        if let Ok(Some(server)) = self.server.try_lock().as_deref_mut() {
+            server.abort(status, message);
+        }
+    }
+}
+
+/// The host name of a domain's lowest rank, with its number added if another domain has that name too.
+fn unique_name(all: &[Whereabouts], lowest: u32) -> String {
+    let leader = &all[lowest as usize];
+    let mut names = BTreeMap::new();
+    all.iter().for_each(|rank| _ = names.entry(&rank.domain).or_insert(&rank.host));
+    match names.values().filter(|&&name| *name == leader.host).count() {
+        1 => leader.host.clone(),
+        _ => format!("{}#{lowest}", leader.host),
+    }
+}
+
+fn hand_over(nonce: u64, secret: &[u8; 32], files: &[OwnedFd]) -> io::Result<()> {
+    let files: Vec<_> = files.iter().map(AsFd::as_fd).collect();
+    socket::send(socket::connect(&socket_name(nonce))?.as_fd(), secret, &files)
+}
+
+fn take_over(listener: &UnixListener, secret: &[u8; 32]) -> Option<Vec<OwnedFd>> {
+    let deadline = Instant::now() + HANDOVER_PATIENCE;
+    let mut callers = Vec::new();
+    while Instant::now() < deadline {
+        callers.extend(socket::accept(listener));
+        let mut poll = Poll::new();
+        poll.readable(listener.as_fd(), None);
+        callers
+            .iter()
+            .enumerate()
+            .for_each(|(index, caller)| poll.readable(caller.as_fd(), Some(index)));
+        poll.until(deadline);
+        for index in poll.wait().into_iter().flatten().rev() {
+            let (mut proof, mut files) = (Vec::new(), Vec::new());
+            let _ = socket::receive(
+                callers.remove(index).as_fd(),
+                &mut proof,
+                secret.len(),
+                &mut files,
+            );
+            if proof == secret {
+                return Some(files);
+            }
+        }
+    }
+    None
+}

@@ -1,0 +1,162 @@
+//! PMI-1, the line protocol of MPICH's `mpiexec`, Intel's, Flux and `srun --mpi=pmi2`.
+
+use std::io::{BufRead, BufReader, Read};
+use std::net::TcpStream;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use super::foreign::{Identity, Server, number_in};
+use crate::error::{Context, bail};
+use crate::sys::{self, socket};
+use crate::{Error, Result};
+
+const MAX_LINE: u64 = 64 << 10;
+
+/// Hydra reads a whole command into 1,024 bytes, whatever it gives as the longest value.
+const MAX_PIECE: usize = 768;
+
+/// Ends a piece that is not its value's last.
+const MORE: char = '+';
+
+/// How long the launcher has to act on an abort before we exit and it draws its own conclusions.
+const ABORT_PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Pmi {
+    /// Perhaps a TCP socket, but only calls that suit both kinds are made.
+    socket: BufReader<UnixStream>,
+    rank: u32,
+    store: String,
+    piece_length: usize,
+}
+
+/// A line of `key=value` words.
+struct Reply(String);
+
+impl Reply {
+    fn field(&self, key: &str) -> Option<&str> {
+        self.0.split_whitespace().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
+    }
+
+    fn number(&self, key: &str) -> Option<u32> {
+        self.field(key)?.parse().ok()
+    }
+}
+
+fn open_socket() -> Result<OwnedFd> {
+    if let Some(fd) = number_in("PMI_FD") {
+        sys::close_on_exec(fd as i32);
+        return sys::duplicate(fd as i32).map_err(|_| {
+            Error(format!("its descriptor (PMI_FD={fd}) was closed, perhaps by a wrapper"))
+        });
+    }
+    let address = std::env::var("PMI_PORT").context("PMI_FD is not a number")?;
+    let socket = TcpStream::connect(&address)
+        .context(format_args!("cannot connect to {address} (PMI_PORT)"))?;
+    let _ = socket.set_nodelay(true);
+    Ok(socket.into())
+}
+
+impl Pmi {
+    pub fn connect() -> Result<(Identity, Self)> {
+        let socket = BufReader::new(open_socket()?.into());
+        let mut pmi = Self { socket, rank: 0, store: String::new(), piece_length: MAX_PIECE };
+        let (mut rank, mut size) = (number_in("PMI_RANK"), number_in("PMI_SIZE"));
+        if let (None, Some(id)) = (number_in("PMI_FD"), number_in("PMI_ID")) {
+            pmi.call(&format!("initack pmiid={id}"), "initack")?;
+            size = pmi.receive("set")?.number("size");
+            rank = pmi.receive("set")?.number("rank");
+            pmi.receive("set")?;
+        }
+        let (Some(rank), Some(size)) = (rank, size) else {
+            bail!("PMI_RANK or PMI_SIZE is missing")
+        };
+        pmi.rank = rank;
+        pmi.call("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        if let Some(longest) = pmi.call("get_maxes", "maxes")?.number("vallen_max") {
+            pmi.piece_length = (longest as usize).saturating_sub(2).clamp(2, MAX_PIECE) & !1;
+        }
+        pmi.store =
+            pmi.call("get_my_kvsname", "my_kvsname")?.field("kvsname").unwrap_or_default().into();
+        let app_number = pmi.call("get_appnum", "appnum")?.number("appnum");
+        let universe_size = pmi.call("get_universe_size", "universe_size")?.number("size");
+        Ok((Identity { rank, size, app_number, universe_size }, pmi))
+    }
+
+    fn send(&mut self, command: &str) -> Result<()> {
+        let line = format!("cmd={command}\n");
+        socket::send(self.socket.get_ref().as_fd(), line.as_bytes(), &[])
+            .context("lost the launcher")
+    }
+
+    fn receive(&mut self, expected: &str) -> Result<Reply> {
+        let mut line = String::new();
+        if (&mut self.socket).take(MAX_LINE).read_line(&mut line).context("lost the launcher")? == 0
+        {
+            bail!("the launcher closed the connection");
+        }
+        let reply = Reply(line);
+        if reply.field("cmd") != Some(expected) || reply.field("rc").is_some_and(|code| code != "0")
+        {
+            bail!("the launcher answered \"{:.200}\"", reply.0.trim());
+        }
+        Ok(reply)
+    }
+
+    fn call(&mut self, command: &str, expected: &str) -> Result<Reply> {
+        self.send(command)?;
+        self.receive(expected)
+    }
+
+    fn address(&self, rank: u32, key: &str, piece: usize) -> String {
+        format!("kvsname={} key=candor-{key}-{rank}-{piece}", self.store)
+    }
+}
+
+impl Server for Pmi {
+    fn put(&mut self, key: &str, value: &[u8]) -> Result<()> {
+        let mut pieces = value.chunks(self.piece_length / 2).enumerate().peekable();
+        while let Some((index, piece)) = pieces.next() {
+            let mut text: String = piece.iter().map(|byte| format!("{byte:02x}")).collect();
+            text.extend(pieces.peek().and(Some(MORE)));
+            self.call(
+                &format!("put {} value={text}", self.address(self.rank, key, index)),
+                "put_result",
+            )?;
+        }
+        Ok(())
+    }
+
+    fn fence(&mut self) -> Result<()> {
+        self.call("barrier_in", "barrier_out").map(drop)
+    }
+
+    fn get(&mut self, rank: u32, key: &str) -> Result<Vec<u8>> {
+        let mut text = String::new();
+        for index in 0.. {
+            let reply =
+                self.call(&format!("get {}", self.address(rank, key, index)), "get_result")?;
+            let piece = reply.field("value").unwrap_or_default();
+            text += piece.trim_end_matches(MORE);
+            if !piece.ends_with(MORE) {
+                break;
+            }
+        }
+        let bytes =
+            (0..text.len()).step_by(2).map(|at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok());
+        bytes
+            .collect::<Option<_>>()
+            .ok_or_else(|| Error(format!("what rank {rank} stored came back garbled")))
+    }
+
+    fn leave(&mut self) {
+        let _ = self.call("finalize", "finalize_ack");
+    }
+
+    fn abort(&mut self, status: u8, _message: &str) {
+        // Launchers kill at once, so our last words need a moment to be passed on.
+        std::thread::sleep(Duration::from_millis(100));
+        let _ = self.socket.get_ref().set_read_timeout(Some(ABORT_PATIENCE));
+        let _ = self.call(&format!("abort exitcode={status}"), "");
+    }
+}

@@ -1,0 +1,129 @@
+//! The two places where a launcher runs: a process of its own, or a thread of a lone program.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal};
+use std::os::unix::net::UnixStream;
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use super::{Console, FAILED, Hosts, Input, Launcher};
+use crate::Settings;
+use crate::agent::{self, Binder};
+use crate::link::Link;
+use crate::plan::{Output, Plan, Starter};
+use crate::protocol::{self, LAUNCHER_HOST, MAX_RANK_FRAME, Seat, WorldSpec};
+use crate::sys::descendants::{self, Process};
+use crate::sys::signals::{self, Signals};
+use crate::sys::{self, process};
+
+/// Signals that are passed on and end nothing. SIGTTIN is caught only so that it does not stop us.
+const PASSED_ON: [i32; 6] =
+    [libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM, libc::SIGTSTP, libc::SIGCONT, libc::SIGTTIN];
+
+/// Runs a job, and gives the status to exit with. It takes over the process's signals and children.
+///
+/// # Safety
+/// The process has one thread.
+pub unsafe fn launch<B: Display>(plan: &Plan<B>, binder: Binder) -> u8 {
+    // SAFETY: the caller's promise.
+    unsafe { try_launch(plan, binder) }.unwrap_or_else(|error| {
+        eprintln!("candor: cannot start the job: {}", sys::reason(&error));
+        FAILED
+    })
+}
+
+unsafe fn try_launch<B: Display>(plan: &Plan<B>, binder: Binder) -> io::Result<u8> {
+    let under_nohup = |&signal: &i32| signal == libc::SIGHUP && signals::is_ignored(signal);
+    let ending = signals::ENDING.into_iter().filter(|signal| !under_nohup(signal));
+    process::adopt_orphans();
+    // SAFETY: the caller's promise.
+    let (root, root_pid) = unsafe { agent::fork_root(binder) }?;
+    let signals = Signals::catch(ending.chain(PASSED_ON))?;
+
+    let mut hosts = Hosts::new(plan.starter.clone(), Some(Hosts::agent_path(plan)?));
+    let ids: Vec<_> = plan.hosts.iter().map(|host| hosts.add(host)).collect();
+    let seats =
+        plan.ranks.iter().map(|rank| Seat { host: ids[rank.host], program: rank.program as u32 });
+    let mut spec = WorldSpec {
+        seats: seats.collect(),
+        programs: plan.programs.clone(),
+        universe_size: plan.universe_size,
+        binding: Some(plan.binding.to_string()),
+        report_bindings: plan.report_bindings,
+        merge_stderr: plan.output.merge_stderr,
+        ..empty_world()?
+    };
+    let reader = plan.stdin.and_then(|rank| Some((rank, spec.seats.get(rank as usize)?.host)));
+    // Only the foreground process group may read a terminal.
+    let is_relayed = |host| host != LAUNCHER_HOST || io::stdin().is_terminal();
+    spec.input = reader.map(|(rank, host)| protocol::Input { rank, relayed: is_relayed(host) });
+
+    let mut console = Console::new(plan.output.clone())?;
+    console.open_files(spec.seats.iter().map(|seat| hosts.name(seat.host)))?;
+    let mut launcher = Launcher::new(root, hosts, spec.clone(), console, &plan.settings);
+    launcher.signals = Some(signals);
+    launcher.input = reader.filter(|&(_, host)| is_relayed(host)).map(|(_, host)| Input::to(host));
+    launcher.time_limit = plan.timeout.map(|limit| (Instant::now() + limit, limit));
+    launcher.start_world(spec, None);
+    let status = launcher.run();
+
+    drop(launcher);
+    if !process::wait(root_pid, 0)?.is_some_and(|(_, status)| status.success()) {
+        // Children that we had before, such as a shell's `>(tee log)`, are in our own session.
+        let ours = Process::read(std::process::id() as i32).map(|us| us.session);
+        descendants::sweep(|child| Some(child.session) != ours);
+    }
+    Ok(status)
+}
+
+/// A world with this process's environment and directory, and no ranks yet.
+fn empty_world() -> io::Result<WorldSpec> {
+    Ok(WorldSpec {
+        world: 0,
+        id: sys::random_id()?,
+        secret: sys::random()?,
+        seats: Vec::new(),
+        programs: Vec::new(),
+        universe_size: 1,
+        environment: std::env::vars_os().collect(),
+        directory: std::env::current_dir().unwrap_or_default(),
+        binding: None,
+        report_bindings: false,
+        merge_stderr: false,
+        input: None,
+        parent: None,
+    })
+}
+
+/// A launcher and its agent on two threads, for a program that spawns or publishes without mpirun.
+pub(crate) struct Guest(JoinHandle<()>);
+
+impl Guest {
+    /// Also gives the connection to send requests on.
+    pub fn start(settings: &Settings, universe_size: u32) -> io::Result<(Self, UnixStream)> {
+        signals::with_all_blocked(|| {
+            let (ours, theirs) = UnixStream::pair()?;
+            let template = WorldSpec { universe_size, ..empty_world()? };
+            let (hosts, console) =
+                (Hosts::new(Starter::Fork, None), Console::new(Output::default())?);
+            let (root, agent) = agent::start_root_thread()?;
+            let mut launcher = Launcher::new(root, hosts, template, console, settings);
+            launcher.client = Some(Link::over_socket(theirs, MAX_RANK_FRAME));
+            let thread =
+                std::thread::Builder::new().name("candor-launcher".into()).spawn(move || {
+                    let status = launcher.run();
+                    let _ = agent.join();
+                    // As under mpirun, the failure of a spawned rank ends its parent too.
+                    if status != 0 || launcher.verdict.due().is_some() {
+                        sys::exit_now(status);
+                    }
+                })?;
+            Ok((Self(thread), ours))
+        })
+    }
+
+    /// Waits for the spawned ranks. The connection must have been shut down.
+    pub fn wait(self) {
+        let _ = self.0.join();
+    }
+}

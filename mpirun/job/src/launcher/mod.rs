@@ -1,0 +1,327 @@
+//! The launcher: it decides what starts where and when the job ends, and owns the user's terminal.
+
+mod console;
+mod entry;
+mod hosts;
+mod input;
+mod lines;
+mod names;
+mod spawn;
+mod verdict;
+mod world;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use console::Console;
+pub(crate) use entry::Guest;
+pub use entry::launch;
+use hosts::Hosts;
+use input::Input;
+use names::Names;
+use verdict::Verdict;
+use world::World;
+
+use crate::Settings;
+use crate::link::Link;
+use crate::protocol::{
+    Answer, FromRank, HostId, LAUNCHER_HOST, Order, RankId, Report, Request, ToRank, Up, WorldId,
+    WorldSpec,
+};
+use crate::settings::Value;
+use crate::sys::signals::{self, Signals};
+use crate::sys::{self, Poll};
+
+/// Exit statuses of the launcher's own.
+const FAILED: u8 = 1;
+const TIMED_OUT: u8 = 124;
+const HOST_LOST: u8 = 255;
+
+/// From SIGTERM to SIGKILL when we end a job; also how long the ranks' helpers may outlive them.
+const KILL_GRACE: Duration = Duration::from_secs(1);
+
+/// How long past the grace a job that the user has ended waits for other hosts and for its reader.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+enum Event {
+    Root,
+    Client,
+    Signal,
+    Input,
+    Names,
+    /// Something that the turn's chores will notice.
+    Other,
+}
+
+/// Who awaits an answer.
+#[derive(Clone, Copy)]
+enum Asker {
+    Rank(HostId, RankId),
+    Client,
+}
+
+struct Launcher {
+    /// To the root agent, until that has finished.
+    root: Option<Link>,
+    /// To the program whose guest we are, until that has finalized.
+    client: Option<Link>,
+    signals: Option<Signals>,
+    settings: Settings,
+    hosts: Hosts,
+    /// The first world. Spawned ones take its environment and directory.
+    template: WorldSpec,
+    worlds: BTreeMap<WorldId, World>,
+    last_world: WorldId,
+    console: Console,
+    input: Option<Input>,
+    names: Names,
+    verdict: Verdict,
+    /// When the job's time is up, and how long it had.
+    time_limit: Option<(Instant, Duration)>,
+    /// Set once the job is ending.
+    status: Option<u8>,
+    leave_at: Option<Instant>,
+}
+
+impl Launcher {
+    fn new(
+        root: Link,
+        hosts: Hosts,
+        template: WorldSpec,
+        console: Console,
+        settings: &Settings,
+    ) -> Self {
+        let mut launcher = Self {
+            root: Some(root),
+            client: None,
+            signals: None,
+            settings: settings.clone(),
+            hosts,
+            template,
+            worlds: BTreeMap::new(),
+            last_world: 0,
+            console,
+            input: None,
+            names: Names::default(),
+            verdict: Verdict::default(),
+            time_limit: None,
+            status: None,
+            leave_at: None,
+        };
+        let (name, reach) =
+            (launcher.hosts.name(LAUNCHER_HOST).into(), launcher.hosts.reach(settings));
+        launcher.order(None, Order::YouAre { host: LAUNCHER_HOST, name, reach });
+        launcher
+    }
+
+    /// Runs until the job is over, and gives its exit status.
+    fn run(&mut self) -> u8 {
+        loop {
+            let now = Instant::now();
+            self.do_chores(now);
+            let is_over = self.root.is_none() && self.console.is_idle();
+            if is_over || self.leave_at.is_some_and(|time| now >= time) {
+                let status = self.status.unwrap_or(FAILED);
+                return if status == 0 && self.console.has_lost_output() { FAILED } else { status };
+            }
+            for event in self.watch().wait() {
+                self.handle(event);
+            }
+        }
+    }
+
+    fn watch(&mut self) -> Poll<Event> {
+        let mut poll = Poll::new();
+        self.root.iter_mut().for_each(|root| root.watch(&mut poll, Event::Root));
+        self.client.iter_mut().for_each(|client| client.watch(&mut poll, Event::Client));
+        self.signals.iter().for_each(|signals| poll.readable(signals.fd(), Event::Signal));
+        self.input.iter().for_each(|input| input.watch(&mut poll));
+        self.console.watch(&mut poll);
+        self.names.watch(&mut poll);
+        poll.until(self.leave_at);
+        if self.status.is_none() {
+            poll.until(self.verdict.due());
+            poll.until(self.time_limit.map(|(end, _)| end));
+            self.worlds.values().for_each(|world| poll.until(world.next_alarm(&self.settings)));
+        }
+        poll
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Root => self.hear_root(),
+            Event::Client => self.hear_client(),
+            Event::Signal => {
+                let caught: Vec<_> = self.signals.iter().flat_map(Signals::take).collect();
+                caught.into_iter().for_each(|signal| self.on_signal(signal));
+            }
+            Event::Input => {
+                if let Some((host, bytes)) = self.input.as_mut().and_then(Input::read) {
+                    self.order(Some(host), Order::Input { bytes });
+                }
+            }
+            Event::Names => self.names.answer_callers(),
+            Event::Other => {}
+        }
+    }
+
+    /// Gives an order to one host's agent, or to all.
+    fn order(&mut self, host: Option<HostId>, order: Order) {
+        if let Some(root) = &mut self.root {
+            root.send(&(host, order));
+        }
+    }
+
+    fn hear_root(&mut self) {
+        let Some(root) = &mut self.root else { return };
+        let (reports, outcome) = root.receive::<Up>();
+        reports.into_iter().for_each(|(host, report)| self.on_report(host, report));
+        if outcome.is_err() && self.root.take().is_some() {
+            let host = self.hosts.name(LAUNCHER_HOST);
+            self.fail(HOST_LOST, &format!("lost the agent on {host}: it was killed"));
+            self.console.finish();
+        }
+    }
+
+    fn hear_client(&mut self) {
+        let Some(client) = &mut self.client else { return };
+        let (messages, outcome) = client.receive();
+        for message in messages {
+            match message {
+                FromRank::Ask { request } => self.on_request(Asker::Client, request),
+                FromRank::Abort { .. } => self.end(0, Some(libc::SIGTERM), KILL_GRACE),
+                _ => {}
+            }
+        }
+        self.client.take_if(|_| outcome.is_err());
+    }
+
+    fn on_report(&mut self, host: HostId, report: Report) {
+        match report {
+            Report::Output { from, stream, bytes } => {
+                self.console.print((from, stream), (host, self.hosts.name(host)), &bytes);
+            }
+            Report::Card { from, round, card } => self.on_card(from, round, card),
+            Report::Ask { from, request } => self.on_request(Asker::Rank(host, from), request),
+            Report::Failed { rank, failure } => self.on_failure(rank, failure),
+            Report::Gone { rank } => self.on_gone(rank),
+            Report::CannotStart { world, status, why } => self.fail_world(world, status, &why),
+            Report::InputTaken { bytes } => {
+                self.input.iter_mut().for_each(|input| input.taken(bytes))
+            }
+            Report::Note { text } => self.console.say(&text),
+            Report::Signalled { signal } => {
+                let whom = format!("the agent on {}", self.hosts.name(host));
+                self.interrupt(signal, &whom);
+            }
+            Report::Lost { hosts, why } => self.on_lost(&hosts, &why),
+            Report::Finished => {
+                self.root = None;
+                self.console.finish();
+            }
+            Report::Pulse => {}
+        }
+    }
+
+    fn on_request(&mut self, asker: Asker, request: Request) {
+        let outcome = match request {
+            // A spawn is answered once its ranks have called in.
+            Request::Spawn { programs, parent } => match self.spawn(asker, programs, parent) {
+                Ok(()) => return,
+                Err(why) => Err(why),
+            },
+            Request::Publish { service, port } => {
+                self.names.publish(service, port).map(|()| Answer::Done)
+            }
+            Request::Unpublish { service, port } => {
+                self.names.unpublish(&service, &port).map(|()| Answer::Done)
+            }
+            Request::Lookup { service } => {
+                self.names.lookup(&service).map(|port| Answer::Port { port })
+            }
+        };
+        self.answer(asker, outcome.unwrap_or_else(|why| Answer::Refused { why }));
+    }
+
+    fn answer(&mut self, asker: Asker, answer: Answer) {
+        match (asker, &mut self.client) {
+            (Asker::Rank(host, to), _) => self.order(Some(host), Order::Answer { to, answer }),
+            (Asker::Client, Some(client)) => client.send(&ToRank::Answer { answer }),
+            (Asker::Client, None) => {}
+        }
+    }
+
+    fn on_signal(&mut self, signal: i32) {
+        if signal == libc::SIGINT && self.status.is_some() {
+            // The agents kill everything once we are gone.
+            self.leave_at = Some(Instant::now());
+        } else if signals::ENDING.contains(&signal) {
+            self.interrupt(signal, "mpirun");
+        } else if signal != libc::SIGTTIN {
+            self.order(None, Order::Signal { signal });
+            if signal == libc::SIGTSTP {
+                self.root.iter_mut().for_each(|root| _ = root.flush());
+                sys::signals::stop_self();
+            }
+        }
+    }
+
+    fn interrupt(&mut self, signal: i32, whom: &str) {
+        let grace = self.settings.signal_grace;
+        if self.status.is_none() && self.verdict.due().is_none() {
+            self.console.say(&format!("{whom} got {}; ending the job", signals::describe(signal)));
+            self.end(128 + signal as u8, Some(signal), grace);
+        }
+        self.leave_at.get_or_insert(Instant::now() + grace + FAREWELL);
+    }
+
+    /// Ends the job for a reason that is not one rank's. Only the first reason is given.
+    fn fail(&mut self, status: u8, why: &str) {
+        if self.status.is_none() {
+            self.console.say(why);
+            self.end(status, Some(libc::SIGTERM), KILL_GRACE);
+        }
+    }
+
+    fn end(&mut self, status: u8, signal: Option<i32>, grace: Duration) {
+        if self.status.is_some() {
+            return;
+        }
+        self.status = Some(status);
+        self.input = None;
+        // A stopped rank acts on no signal until it runs again.
+        for signal in signal.into_iter().flat_map(|signal| [signal, libc::SIGCONT]) {
+            self.order(None, Order::Signal { signal });
+        }
+        self.order(None, Order::Finish { grace });
+    }
+
+    fn do_chores(&mut self, now: Instant) {
+        if self.status.is_none() {
+            self.consider_ending(now);
+        }
+        for (host, bytes) in self.console.flush(now) {
+            self.order(Some(host), Order::OutputTaken { bytes });
+        }
+        if self.console.has_lost_its_reader() {
+            self.end(128 + libc::SIGPIPE as u8, Some(libc::SIGTERM), KILL_GRACE);
+        }
+    }
+
+    fn consider_ending(&mut self, now: Instant) {
+        if let Some(due) = self.verdict.due() {
+            if now >= due || self.worlds.values().all(World::has_settled) {
+                let (status, why) = self.verdict.pronounce();
+                self.fail(status, &why);
+            }
+        } else if self.worlds.is_empty() && self.client.is_none() {
+            self.end(0, None, KILL_GRACE);
+        } else if let Some((_, limit)) = self.time_limit.filter(|&(end, _)| now >= end) {
+            self.fail(TIMED_OUT, &format!("the job has run into its timeout of {}", limit.spell()));
+            self.leave_at = Some(now + KILL_GRACE + FAREWELL);
+        } else {
+            self.sound_alarms(now);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Published service names.
+//!
+//! Each is also an abstract socket that answers with the port. So other launchers of the same user on
+//! this host see it, two cannot both publish it, and it goes when its launcher does.
+
+use std::collections::BTreeMap;
+use std::io::{ErrorKind, Read};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
+use std::time::Duration;
+
+use super::Event;
+use crate::sys::{self, Poll, socket};
+
+const MAX_LENGTH: usize = 16 << 10;
+
+/// How long another launcher has to answer. It may be stopped, or be asking us just now.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(super) struct Names(BTreeMap<String, Published>);
+
+struct Published {
+    port: String,
+    listener: Option<UnixListener>,
+}
+
+/// Hashes with 128-bit FNV-1a, since a socket's name is short.
+fn socket_name(service: &str) -> String {
+    let step = |hash: u128, byte: u8| (hash ^ u128::from(byte)).wrapping_mul((1 << 88) + 0x13b);
+    let hash = service.bytes().fold(0x6c62_272e_07bb_0142_62b8_2175_6295_c58d, step);
+    format!("candor-name-{}-{hash:032x}", sys::user())
+}
+
+fn ask_elsewhere(service: &str) -> Option<String> {
+    let socket = socket::connect(&socket_name(service)).ok()?;
+    socket.set_read_timeout(Some(PATIENCE)).ok()?;
+    let mut port = String::new();
+    socket.take(MAX_LENGTH as u64).read_to_string(&mut port).ok()?;
+    Some(port).filter(|port| !port.is_empty())
+}
+
+impl Names {
+    pub fn publish(&mut self, service: String, port: String) -> Result<(), String> {
+        if service.len().max(port.len()) > MAX_LENGTH {
+            return Err(format!("a service name or a port has at most {MAX_LENGTH} bytes"));
+        }
+        if self.0.contains_key(&service) {
+            return Err(format!("the service {service:?} is published already"));
+        }
+        let listener = socket::listen(&socket_name(&service));
+        let is_taken = listener.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
+        if is_taken && ask_elsewhere(&service).is_some() {
+            return Err(format!(
+                "the service {service:?} is published already, by another of your jobs"
+            ));
+        }
+        self.0.insert(service, Published { port, listener: listener.ok() });
+        Ok(())
+    }
+
+    pub fn unpublish(&mut self, service: &str, port: &str) -> Result<(), String> {
+        if self.0.get(service).is_none_or(|published| published.port != port) {
+            return Err(format!(
+                "this job has not published the service {service:?} with that port"
+            ));
+        }
+        self.0.remove(service);
+        Ok(())
+    }
+
+    pub fn lookup(&self, service: &str) -> Result<String, String> {
+        let ours = self.0.get(service).map(|published| published.port.clone());
+        ours.or_else(|| ask_elsewhere(service)).ok_or_else(|| {
+            format!(
+                "no job of yours that was started on {} has published the service {service:?}",
+                sys::host_name()
+            )
+        })
+    }
+
+    pub fn watch(&self, poll: &mut Poll<Event>) {
+        let listeners = self.0.values().flat_map(|published| &published.listener);
+        listeners.for_each(|listener| poll.readable(listener.as_fd(), Event::Names));
+    }
+
+    pub fn answer_callers(&self) {
+        for Published { port, listener } in self.0.values() {
+            if let Some(caller) = listener.as_ref().and_then(socket::accept) {
+                // It fits an empty socket's buffer, so this does not block.
+                let _ = socket::send(caller.as_fd(), port.as_bytes(), &[]);
+            }
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! The life of one `MPI_COMM_WORLD`: its start, the exchange of cards, and the ends of its ranks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use super::{Asker, FAILED, HOST_LOST, Launcher, TIMED_OUT};
+use crate::Settings;
+use crate::protocol::{
+    Answer, Failure, HostId, LAUNCHER_HOST, Order, RankId, Round, WorldId, WorldSpec,
+};
+use crate::ranges::name_ranks;
+use crate::settings::Value;
+
+pub(super) struct World {
+    /// Each rank's.
+    hosts: Vec<HostId>,
+    /// What follows a rank's number, if the world was spawned.
+    title: String,
+    /// Who spawned it, until all its ranks have called in.
+    spawner: Option<Asker>,
+    gone: BTreeSet<u32>,
+    /// Ranks that have failed and have yet to go.
+    failed: BTreeSet<u32>,
+    exchanges: BTreeMap<Round, Exchange>,
+}
+
+struct Exchange {
+    cards: BTreeMap<u32, Vec<u8>>,
+    began: Instant,
+    was_reported: bool,
+}
+
+impl World {
+    /// Whether every rank has exited or is waiting to be ended.
+    pub fn has_settled(&self) -> bool {
+        self.gone.len() + self.failed.len() == self.hosts.len()
+    }
+
+    /// The host of each rank that is still there.
+    pub fn occupied(&self) -> impl Iterator<Item = HostId> {
+        (0..).zip(&self.hosts).filter(|(rank, _)| !self.gone.contains(rank)).map(|(_, &host)| host)
+    }
+
+    pub fn next_alarm(&self, settings: &Settings) -> Option<Instant> {
+        let exchange = self.exchanges.values().next()?;
+        let report = settings.stall_report.filter(|_| !exchange.was_reported);
+        report.into_iter().chain(settings.stall_limit).min().map(|wait| exchange.began + wait)
+    }
+
+    fn describe_stall(&self, exchange: &Exchange, wait: Duration) -> String {
+        let absent = (0..self.hosts.len() as u32).filter(|rank| !exchange.cards.contains_key(rank));
+        let (present, absent) = (name_ranks(exchange.cards.keys().copied()), name_ranks(absent));
+        let (title, wait) = (&self.title, wait.spell());
+        format!("MPI_Init on {present}{title} has waited {wait} for {absent} to call it too")
+    }
+}
+
+impl Launcher {
+    pub(super) fn start_world(&mut self, spec: WorldSpec, spawner: Option<Asker>) {
+        let hosts: Vec<_> = spec.seats.iter().map(|seat| seat.host).collect();
+        let nodes = self.hosts.claim_agents(hosts.iter().copied());
+        for node in nodes.iter().filter(|_| self.settings.verbose) {
+            let command = node.command.join(" ".as_ref());
+            self.console.say(&format!("starting an agent on {}: {}", node.name, command.display()));
+        }
+        if !nodes.is_empty() {
+            self.order(Some(LAUNCHER_HOST), Order::Adopt { nodes });
+        }
+        let title = match (spawner, spec.programs.first()) {
+            (Some(_), Some(program)) => format!(" of the spawned {}", program.executable.display()),
+            _ => String::new(),
+        };
+        let (gone, failed, exchanges) = Default::default();
+        self.worlds.insert(spec.world, World { hosts, title, spawner, gone, failed, exchanges });
+        self.order(None, Order::Start { spec: Box::new(spec) });
+    }
+
+    pub(super) fn on_card(&mut self, from: RankId, round: Round, card: Vec<u8>) {
+        let Some(world) = self.worlds.get_mut(&from.world) else { return };
+        let fresh =
+            || Exchange { cards: BTreeMap::new(), began: Instant::now(), was_reported: false };
+        let exchange = world.exchanges.entry(round).or_insert_with(fresh);
+        exchange.cards.insert(from.rank, card);
+        if exchange.cards.len() < world.hosts.len() {
+            return self.check_for_absentees(from.world);
+        }
+        let cards = std::mem::take(&mut exchange.cards).into_values().collect();
+        world.exchanges.remove(&round);
+        let spawner = world.spawner.take();
+        self.order(None, Order::Cards { world: from.world, round, cards });
+        spawner.into_iter().for_each(|spawner| self.answer(spawner, Answer::Done));
+    }
+
+    pub(super) fn on_failure(&mut self, id: RankId, failure: Failure) {
+        let Some(world) = self.worlds.get_mut(&id.world) else { return };
+        world.failed.insert(id.rank);
+        let (is_starting, who) = (world.spawner.is_some(), self.describe(id));
+        if is_starting {
+            self.fail_world(id.world, failure.status, &(who + &failure.what));
+        } else if self.status.is_none() {
+            self.verdict.add(who, failure, Instant::now());
+        }
+    }
+
+    pub(super) fn on_gone(&mut self, id: RankId) {
+        let Some(world) = self.worlds.get_mut(&id.world) else { return };
+        world.failed.remove(&id.rank);
+        world.gone.insert(id.rank);
+        self.check_for_absentees(id.world);
+        if self.worlds.get(&id.world).is_some_and(|world| world.gone.len() == world.hosts.len()) {
+            self.forget(id.world);
+        }
+    }
+
+    pub(super) fn on_lost(&mut self, hosts: &[HostId], why: &str) {
+        hosts.iter().for_each(|&host| self.hosts.lose_agent(host));
+        let lost: BTreeSet<_> = hosts.iter().collect();
+        let hit = self
+            .worlds
+            .iter()
+            .filter(|(_, world)| world.occupied().any(|host| lost.contains(&host)));
+        let hit: Vec<_> = hit.map(|(&id, _)| id).collect();
+        if hit.is_empty() && self.status.is_none_or(|status| status == 0) {
+            self.console.say(why);
+        }
+        hit.into_iter().for_each(|world| self.fail_world(world, HOST_LOST, why));
+    }
+
+    /// Ends the job or, if the world is still being spawned, only fails that call.
+    pub(super) fn fail_world(&mut self, id: WorldId, status: u8, why: &str) {
+        match self.worlds.get(&id).map(|world| world.spawner) {
+            Some(Some(spawner)) => {
+                self.forget(id);
+                self.answer(spawner, Answer::Refused { why: why.into() });
+            }
+            Some(None) if !self.verdict.has_culprit() => self.fail(status, why),
+            _ => {}
+        }
+    }
+
+    fn forget(&mut self, world: WorldId) {
+        self.worlds.remove(&world);
+        // The first world's helpers are left until the job's end, where they are named.
+        if world != 0 {
+            self.order(None, Order::Release { world });
+        }
+    }
+
+    /// A rank that has gone without calling `MPI_Init` would keep the others there for ever.
+    fn check_for_absentees(&mut self, id: WorldId) {
+        let Some(world) = self.worlds.get(&id) else { return };
+        let absent_from =
+            |exchange: &Exchange| world.gone.iter().find(|rank| !exchange.cards.contains_key(rank));
+        let absent = match world.spawner {
+            Some(_) => world.gone.first(),
+            None => world.exchanges.values().find_map(absent_from),
+        };
+        if let Some(&rank) = absent {
+            let waiters =
+                if world.spawner.is_some() { "its parent waits" } else { "other ranks wait" };
+            let who = self.describe(RankId { world: id, rank });
+            self.fail_world(
+                id,
+                FAILED,
+                &format!("{who} exited without calling MPI_Init, for which {waiters}"),
+            );
+        }
+    }
+
+    pub(super) fn sound_alarms(&mut self, now: Instant) {
+        let settings = &self.settings;
+        let due = |world: &&mut World| world.next_alarm(settings).is_some_and(|time| now >= time);
+        let Some(world) = self.worlds.values_mut().find(due) else { return };
+        let Some(exchange) = world.exchanges.values().next() else { return };
+        let waited = Duration::from_secs((now - exchange.began).as_secs());
+        let stall = world.describe_stall(exchange, waited);
+        if settings.stall_limit.is_some_and(|limit| now >= exchange.began + limit) {
+            self.fail(TIMED_OUT, &format!("{stall}; ending the job (the setting stall_limit)"));
+        } else {
+            world.exchanges.values_mut().for_each(|exchange| exchange.was_reported = true);
+            self.console.say(&stall);
+        }
+    }
+
+    fn describe(&self, RankId { world, rank }: RankId) -> String {
+        let world = &self.worlds[&world];
+        let host = world.hosts.get(rank as usize).copied().unwrap_or(HostId::MAX);
+        format!("rank {rank}{} on {}", world.title, self.hosts.name(host))
+    }
+}

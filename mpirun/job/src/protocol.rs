@@ -1,0 +1,256 @@
+//! What the launcher, its agents and the ranks say to one another.
+//!
+//! ```text
+//! launcher ── Order ──► agent on its own host ── Order ──► agents on other hosts ──► ...
+//!          ◄─ Report ──   ▲ FromRank  ▼ ToRank ◄─ Report ──
+//!                              ranks
+//! ```
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::plan::Program;
+use crate::wire::wire;
+
+/// Raised by any change to this file. Both ends compare it before their first frame.
+pub(crate) const VERSION: u32 = 1;
+
+/// The largest frame that a rank may send, which bounds the arguments of a spawn.
+pub(crate) const MAX_RANK_FRAME: usize = 16 << 20;
+
+/// Bytes of output that a host may have on their way to the launcher, and of input on their way
+/// back. Links are thus always read, and a failure is never stuck behind a slow reader.
+pub(crate) const WINDOW: usize = 256 << 10;
+
+/// An index into the launcher's hosts.
+pub(crate) type HostId = u32;
+pub(crate) const LAUNCHER_HOST: HostId = 0;
+
+/// Counts the worlds of one launcher: the first, and then the spawned ones.
+pub(crate) type WorldId = u32;
+
+/// Counts the MPI programs that one rank has run, since a script may run several in turn.
+pub(crate) type Round = u32;
+
+wire! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    pub(crate) struct RankId {
+        pub world: WorldId,
+        pub rank: u32,
+    }
+}
+
+wire! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    pub(crate) enum Stream { Output, Errors }
+}
+
+wire! {
+    /// A host, and how to log in to it.
+    #[derive(Clone, Debug)]
+    pub(crate) struct Node {
+        pub id: HostId,
+        pub name: String,
+        /// Starts an agent there, on standard input and output.
+        pub command: Vec<OsString>,
+    }
+}
+
+wire! {
+    /// How agents start and keep track of other agents.
+    #[derive(Clone, Debug, Default)]
+    pub(crate) struct Reach {
+        /// The most agents that one agent starts itself.
+        pub fan_out: u32,
+        /// Changes to the environment of the starting command: a value, or none to unset it.
+        pub environment: Vec<(OsString, Option<OsString>)>,
+        pub launch_timeout: Duration,
+        pub link_timeout: Option<Duration>,
+    }
+}
+
+wire!(impl Program {
+    executable, arguments, inherits_environment, environment, directory, search_first
+});
+
+wire! {
+    /// Where one rank runs, and what.
+    #[derive(Clone, Copy, Debug)]
+    pub(crate) struct Seat {
+        pub host: HostId,
+        pub program: u32,
+    }
+}
+
+wire! {
+    /// All that agents need to start the ranks of one `MPI_COMM_WORLD`.
+    #[derive(Clone)]
+    pub(crate) struct WorldSpec {
+        pub world: WorldId,
+        pub id: u64,
+        pub secret: [u8; 32],
+        pub seats: Vec<Seat>,
+        pub programs: Vec<Program>,
+        pub universe_size: u32,
+        /// The launcher's own.
+        pub environment: Vec<(OsString, OsString)>,
+        pub directory: PathBuf,
+        pub binding: Option<String>,
+        pub report_bindings: bool,
+        pub merge_stderr: bool,
+        pub input: Option<Input>,
+        pub parent: Option<String>,
+    }
+}
+
+wire! {
+    /// Who reads the launcher's standard input.
+    #[derive(Clone, Copy)]
+    pub(crate) struct Input {
+        pub rank: u32,
+        /// Whether it comes in [`Order::Input`]. Otherwise the rank inherits the descriptor.
+        pub relayed: bool,
+    }
+}
+
+/// An order, and the host that it is for if not all.
+pub(crate) type Down = (Option<HostId>, Order);
+
+wire! {
+    pub(crate) enum Order {
+        /// The first order that an agent gets.
+        YouAre { host: HostId, name: String, reach: Reach },
+        /// Start agents on these hosts.
+        Adopt { nodes: Vec<Node> },
+        Start { spec: Box<WorldSpec> },
+        Cards { world: WorldId, round: Round, cards: Vec<Vec<u8>> },
+        Answer { to: RankId, answer: Answer },
+        /// Empty at the end of the input.
+        Input { bytes: Vec<u8> },
+        OutputTaken { bytes: u64 },
+        Signal { signal: i32 },
+        /// Kill what is left of a spawned world, and forget it.
+        Release { world: WorldId },
+        /// Exit once the ranks have, and kill whatever is left after `grace`.
+        Finish { grace: Duration },
+        Pulse,
+    }
+}
+
+/// A report, and the host that it is from.
+pub(crate) type Up = (HostId, Report);
+
+wire! {
+    pub(crate) enum Report {
+        /// Empty at the end of the stream.
+        Output { from: RankId, stream: Stream, bytes: Vec<u8> },
+        Card { from: RankId, round: Round, card: Vec<u8> },
+        Ask { from: RankId, request: Request },
+        Failed { rank: RankId, failure: Failure },
+        Gone { rank: RankId },
+        CannotStart { world: WorldId, status: u8, why: String },
+        InputTaken { bytes: u64 },
+        /// For the user's eyes.
+        Note { text: String },
+        Signalled { signal: i32 },
+        /// These hosts cannot be reached, or no longer. `why` names the one at fault.
+        Lost { hosts: Vec<HostId>, why: String },
+        /// The agent's last word.
+        Finished,
+        Pulse,
+    }
+}
+
+wire! {
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub(crate) struct Failure {
+        pub kind: FailureKind,
+        /// For the launcher to exit with.
+        pub status: u8,
+        /// What follows "rank 2 on nodea".
+        pub what: String,
+    }
+}
+
+wire! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub(crate) enum FailureKind {
+        Killed,
+        Exited,
+        ExitedAfterFinalize,
+        Aborted,
+        /// It aborted because another rank went away, which is then the one to blame.
+        Bereaved,
+    }
+}
+
+wire! {
+    pub(crate) enum FromRank {
+        Hello { rank: RankId, ticket: [u8; 16] },
+        Card { card: Vec<u8> },
+        Ask { request: Request },
+        /// Whether the process may exit now.
+        Finalized { finalized: bool },
+        Abort { status: u8, message: String, bereaved: bool },
+    }
+}
+
+wire! {
+    pub(crate) enum ToRank {
+        /// The host's memory comes with it.
+        Welcome { welcome: Welcome },
+        /// A living process is that rank already, so this one is a program that it ran.
+        Taken,
+        Cards { cards: Vec<Vec<u8>> },
+        Answer { answer: Answer },
+    }
+}
+
+wire! {
+    /// A rank's place in its job.
+    #[derive(Clone, Default)]
+    pub(crate) struct Welcome {
+        pub id: u64,
+        pub secret: [u8; 32],
+        pub rank: u32,
+        pub size: u32,
+        pub app_number: u32,
+        pub universe_size: u32,
+        /// The same for exactly those ranks that share the host's memory.
+        pub host: String,
+        pub memory_id: u64,
+        pub local_rank: u32,
+        pub local_size: u32,
+        pub crowded: bool,
+        pub parent: Option<String>,
+    }
+}
+
+wire! {
+    /// One program of a spawn.
+    #[derive(Clone, Debug)]
+    pub(crate) struct Spawned {
+        pub program: Program,
+        pub count: u32,
+        /// Used in turn. Empty: wherever there is room.
+        pub hosts: Vec<String>,
+    }
+}
+
+wire! {
+    pub(crate) enum Request {
+        Spawn { programs: Vec<Spawned>, parent: String },
+        Publish { service: String, port: String },
+        Unpublish { service: String, port: String },
+        Lookup { service: String },
+    }
+}
+
+wire! {
+    pub(crate) enum Answer {
+        Done,
+        Port { port: String },
+        Refused { why: String },
+    }
+}
