@@ -17,6 +17,8 @@ pub struct Plan<B> {
     pub programs: Vec<Program>,
     /// `MPI_UNIVERSE_SIZE`: the slots of all hosts on offer, and at least the number of ranks.
     pub universe_size: u32,
+    /// All hosts on offer with their slots, used or not: where spawned ranks go.
+    pub on_offer: Vec<(Host, u32)>,
     /// Each agent resolves it against its own host.
     pub binding: B,
     pub report_bindings: bool,

@@ -85,6 +85,7 @@ pub fn plan(
     };
     Ok(Plan {
         universe_size: universe_size.max(ranks.len() as u32),
+        on_offer: pool.on_offer,
         hosts,
         ranks,
         programs: programs(line, surroundings, (&settings, &given), remarks)?,

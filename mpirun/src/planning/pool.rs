@@ -28,6 +28,8 @@ pub struct Pool<'a> {
     pub is_mpich: bool,
     /// All the slots on offer.
     pub slots: u32,
+    /// The same, host by host.
+    pub on_offer: Vec<(Host, u32)>,
 }
 
 struct Known {
@@ -51,6 +53,7 @@ impl<'a> Pool<'a> {
             allocation: None,
             is_mpich: false,
             slots: 0,
+            on_offer: Vec::new(),
         };
         // It goes first, so that its spelling of each name is the one given to the scheduler.
         if let Some(allocation) = allocation::detect(surroundings)? {
@@ -101,6 +104,8 @@ impl<'a> Pool<'a> {
         }
         let total = general.iter().map(|offer| u64::from(offer.slots)).sum::<u64>();
         self.slots = total.min(MAX_RANKS.into()) as u32;
+        let with_host = |offer: Offer| (self.known[offer.host].host.clone(), offer.slots);
+        self.on_offer = merged(&general).into_iter().map(with_host).collect();
 
         let adjust = |own: Option<Vec<Offer>>| {
             let mut offers = own.unwrap_or_else(|| general.clone());

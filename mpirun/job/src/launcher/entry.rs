@@ -41,7 +41,7 @@ unsafe fn try_launch<B: Display>(plan: &Plan<B>, binder: Binder) -> io::Result<u
     let signals = Signals::catch(ending.chain(PASSED_ON))?;
 
     let mut hosts = Hosts::new(plan.starter.clone(), Some(Hosts::agent_path(plan)?));
-    let ids: Vec<_> = plan.hosts.iter().map(|host| hosts.add(host)).collect();
+    let ids = hosts.add_all(plan);
     let seats =
         plan.ranks.iter().map(|rank| Seat { host: ids[rank.host], program: rank.program as u32 });
     let mut spec = WorldSpec {

@@ -1,5 +1,6 @@
 //! The job's hosts, and the command that starts an agent on each.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -48,6 +49,8 @@ pub(super) struct Hosts {
 }
 
 struct Entry {
+    /// With the port if any, since ranks take the same name to mean the same memory.
+    name: String,
     host: Host,
     slots: u32,
     has_agent: bool,
@@ -55,7 +58,8 @@ struct Entry {
 
 impl Hosts {
     pub fn new(starter: Starter, agent_path: Option<PathBuf>) -> Self {
-        let here = Entry { host: host_named(&sys::host_name()), slots: 0, has_agent: true };
+        let name = sys::host_name();
+        let here = Entry { host: host_named(&name), name, slots: 0, has_agent: true };
         Self { entries: vec![here], starter, agent_path }
     }
 
@@ -67,21 +71,28 @@ impl Hosts {
         }
     }
 
-    pub fn add(&mut self, host: &Host) -> HostId {
-        if host.is_local {
-            self.entries[LAUNCHER_HOST as usize].slots += host.ranks.len() as u32;
-            return LAUNCHER_HOST;
-        }
-        self.entries.push(Entry {
-            host: host.clone(),
-            slots: host.ranks.len() as u32,
-            has_agent: false,
-        });
+    /// Adds all of a plan's hosts, and gives the ids of [`Plan::hosts`].
+    pub fn add_all<B>(&mut self, plan: &Plan<B>) -> Vec<HostId> {
+        let mut ids = BTreeMap::new();
+        let mut enter = |host: &Host, slots| {
+            let add = || if host.is_local { LAUNCHER_HOST } else { self.add(host.clone()) };
+            let id = *ids.entry((host.name.clone(), host.port)).or_insert_with(add);
+            self.entries[id as usize].slots += slots;
+            id
+        };
+        plan.on_offer.iter().for_each(|(host, slots)| _ = enter(host, *slots));
+        plan.hosts.iter().map(|host| enter(host, 0)).collect()
+    }
+
+    fn add(&mut self, host: Host) -> HostId {
+        let port = host.port.map(|port| format!(":{port}")).unwrap_or_default();
+        let name = host.name.clone() + &port;
+        self.entries.push(Entry { name, host, slots: 0, has_agent: false });
         self.entries.len() as HostId - 1
     }
 
     pub fn name(&self, id: HostId) -> &str {
-        self.entries.get(id as usize).map_or("an unknown host", |entry| &entry.host.name)
+        self.entries.get(id as usize).map_or("an unknown host", |entry| &entry.name)
     }
 
     /// Each host's slots, by id.
@@ -98,7 +109,7 @@ impl Hosts {
                 || is_short_for(name, known)
         };
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-:".contains(c);
-        if let Some(id) = self.entries.iter().position(|entry| is_same(&entry.host.name)) {
+        if let Some(id) = self.entries.iter().position(|entry| is_same(&entry.name)) {
             Ok(id as HostId)
         } else if name.is_empty() || name.starts_with('-') || !name.chars().all(is_plain) {
             Err(format!("{name:?} is not a host name"))
@@ -107,7 +118,7 @@ impl Hosts {
                 "only a program that mpirun started can spawn on another host, such as {name}"
             ))
         } else {
-            Ok(self.add(&host_named(name)))
+            Ok(self.add(host_named(name)))
         }
     }
 
@@ -116,8 +127,8 @@ impl Hosts {
         let mut nodes = Vec::new();
         for id in wanted {
             if !std::mem::replace(&mut self.entries[id as usize].has_agent, true) {
-                let host = &self.entries[id as usize].host;
-                nodes.push(Node { id, name: host.name.clone(), command: self.command_for(host) });
+                let Entry { name, host, .. } = &self.entries[id as usize];
+                nodes.push(Node { id, name: name.clone(), command: self.command_for(host) });
             }
         }
         nodes
