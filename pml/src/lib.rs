@@ -4,8 +4,23 @@
 
 mod buffer;
 pub mod datatype;
+mod endpoint;
+mod engine;
 mod error;
+mod matching;
+mod message;
+mod request;
+mod slab;
+mod wire;
 
 pub use buffer::Buffer;
 pub use datatype::{Datatype, Primitive};
+pub use endpoint::{
+    Awaited, Claimed, Config, Direction, Endpoint, Inspection, Observer, Operation, Traffic,
+    Unreceived,
+};
 pub use error::{Class, Error, Result};
+pub use message::{
+    Context, Envelope, Fold, Incoming, Lane, Mode, Outgoing, Pattern, Signature, Status,
+};
+pub use request::RequestId;

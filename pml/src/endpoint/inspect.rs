@@ -1,0 +1,178 @@
+//! A plain description of what an endpoint is doing, for reports.
+
+use std::task::Waker;
+use std::time::Duration;
+
+use candor_btl::{Peer, Transport};
+
+use super::{Awaited, Endpoint, Inner};
+use crate::message::{Context, Envelope, Signature};
+use crate::request::{Phase, Request, RequestId, Role};
+
+/// No list of operations or messages is longer.
+const LISTED: usize = 64;
+
+/// Hears of long waits, on the waiting thread and with the engine unlocked.
+pub trait Observer: Send + Sync {
+    /// A full pass of progress found nothing, and the thread is about to sleep. This is called
+    /// once a wait is 100 ms old, and at least four times a second from then on.
+    fn idle(&self, awaited: &Awaited, waited: Duration, inspect: &dyn Fn() -> Inspection);
+
+    /// The thread's wait has ended, or something has moved.
+    fn resumed(&self);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Send,
+    Receive,
+}
+
+/// A send or a receive.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Operation {
+    pub id: RequestId,
+    pub direction: Direction,
+    pub context: Context,
+    /// `None` for a receive from any source.
+    pub peer: Option<Peer>,
+    /// `None` for a receive with any tag.
+    pub tag: Option<i32>,
+    pub signature: Signature,
+    /// The size of its buffer.
+    pub bytes: usize,
+    /// For a receive, that a message has matched it.
+    pub matched: bool,
+    /// It has finished, and nobody has asked.
+    pub done: bool,
+    /// Nobody is going to ask.
+    pub released: bool,
+}
+
+/// A message that no receive has matched.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unreceived {
+    pub from: Peer,
+    pub envelope: Envelope,
+    pub signature: Signature,
+    pub bytes: usize,
+}
+
+/// Packets so far. One is on its way if this `sent` exceeds the peer's `received`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Traffic {
+    pub peer: Peer,
+    pub sent: u64,
+    pub received: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Inspection {
+    /// The unfinished sends and receives that the thread waits for, also by way of tasks.
+    pub awaited: Vec<Operation>,
+    /// The first of all sends and receives that have a request, and their number.
+    pub pending: Vec<Operation>,
+    pub pending_count: usize,
+    /// The first of the unreceived messages, and their number.
+    pub unreceived: Vec<Unreceived>,
+    pub unreceived_count: usize,
+    /// Unreceived messages that were dropped with their context.
+    pub dropped: u64,
+    /// For each peer that a packet went to or came from.
+    pub traffic: Vec<Traffic>,
+    /// Stays the same while nothing happens.
+    pub events: u64,
+    pub connecting: bool,
+    /// A task is ready to run.
+    pub busy: bool,
+}
+
+impl<T: Transport> Endpoint<T> {
+    /// Only the first observer counts.
+    pub fn set_observer(&self, observer: Box<dyn Observer>) {
+        self.observer.get_or_init(|| observer);
+    }
+
+    pub fn inspect(&self) -> Inspection {
+        self.inspect_awaiting(None)
+    }
+
+    pub(super) fn inspect_awaiting(&self, awaited: Option<&Awaited>) -> Inspection {
+        let inner = self.inner.lock();
+        let state = &inner.engine.state;
+        let operations = || state.requests.iter().filter_map(|(id, request)| describe(id, request));
+        let unreceived = state.parked.iter().map(|(_, message)| Unreceived {
+            from: message.from,
+            envelope: message.label.envelope,
+            signature: message.label.signature,
+            bytes: message.label.size,
+        });
+        let traffic = state.links.iter().filter(|(_, link)| link.sent + link.received > 0);
+        let mut leaves = Vec::new();
+        match awaited {
+            Some(Awaited::Request(id)) => inner.leaves_of(&[*id], &mut leaves),
+            Some(Awaited::Any(ids) | Awaited::All(ids)) => inner.leaves_of(ids, &mut leaves),
+            Some(Awaited::Future(waker)) => inner.leaves_waking(waker, &mut leaves),
+            _ => {}
+        }
+        Inspection {
+            awaited: leaves,
+            pending: operations().take(LISTED).collect(),
+            pending_count: operations().count(),
+            unreceived: unreceived.take(LISTED).collect(),
+            unreceived_count: state.parked.len(),
+            dropped: state.dropped,
+            traffic: traffic
+                .map(|(peer, link)| Traffic { peer, sent: link.sent, received: link.received })
+                .collect(),
+            events: state.events(),
+            connecting: inner.engine.transport.is_connecting(),
+            busy: self.woken.any(),
+        }
+    }
+}
+
+impl<T> Inner<T> {
+    fn leaves_of(&self, ids: &[RequestId], leaves: &mut Vec<Operation>) {
+        let requests = &self.engine.state.requests;
+        let unfinished = ids.iter().filter_map(|&id| Some((id, requests.get(id)?)));
+        for (id, request) in unfinished.filter(|(_, request)| !request.is_over()).take(LISTED) {
+            if leaves.len() == LISTED {
+                return;
+            }
+            leaves.extend(describe(id, request));
+            if let Some((_, waker)) = self.tasks.wakers().find(|&(task, _)| task == id) {
+                self.leaves_waking(waker, leaves);
+            }
+        }
+    }
+
+    fn leaves_waking(&self, waker: &Waker, leaves: &mut Vec<Operation>) {
+        let wakes_it = |request: &Request| {
+            request.waker.as_ref().is_some_and(|stored| stored.data() == waker.data())
+        };
+        let awaited = self.engine.state.requests.iter().filter(|(_, request)| wakes_it(request));
+        self.leaves_of(&awaited.map(|(id, _)| id).collect::<Vec<_>>(), leaves);
+    }
+}
+
+fn describe(id: RequestId, request: &Request) -> Option<Operation> {
+    let direction = match request.role {
+        Role::Send => Direction::Send,
+        Role::Receive => Direction::Receive,
+        Role::Task => return None,
+    };
+    let pattern = request.pattern();
+    Some(Operation {
+        id,
+        direction,
+        context: pattern.context,
+        peer: request.peer,
+        tag: pattern.tag,
+        signature: request.label.signature,
+        bytes: request.buffer.len(),
+        matched: direction == Direction::Receive && request.phase != Phase::Started,
+        done: request.is_over(),
+        released: request.released,
+    })
+}

@@ -1,0 +1,213 @@
+//! An engine as its users see it: shared between threads, and able to wait.
+
+mod inspect;
+mod lock;
+mod task;
+mod wait;
+
+use std::sync::{Arc, OnceLock};
+
+use candor_btl::Transport;
+
+use crate::engine::{Engine, Shortcut};
+use crate::matching::Message;
+use crate::message::{Context, Incoming, Outgoing, Pattern, Status};
+use crate::request::{Request, RequestId};
+use crate::{Buffer, Result};
+pub use inspect::{Direction, Inspection, Observer, Operation, Traffic, Unreceived};
+use lock::Lock;
+use task::{Tasks, Woken};
+pub use wait::Awaited;
+use wait::{Dormitory, Sleepers};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// Ranks outnumber cores, so that spinning would only keep the awaited rank from running.
+    pub crowded: bool,
+    /// Unreceived messages may take this much memory before senders must keep their data.
+    pub eager_budget: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { crowded: false, eager_budget: 256 << 20 }
+    }
+}
+
+/// One process's end of all its messages. Whichever thread waits drives everyone's operations.
+pub struct Endpoint<T: Transport> {
+    inner: Lock<Inner<T>>,
+    crowded: bool,
+    woken: Arc<Woken>,
+    dormitory: Arc<Dormitory>,
+    observer: OnceLock<Box<dyn Observer>>,
+}
+
+struct Inner<T> {
+    engine: Engine<T>,
+    tasks: Tasks,
+    sleepers: Sleepers,
+}
+
+/// A message that a matched probe took out of reach of other receives.
+#[derive(Debug)]
+pub struct Claimed(Message);
+
+impl<T: Transport> Endpoint<T> {
+    /// # Safety
+    /// Until [`set_threaded`](Self::set_threaded), only one thread at a time may use it.
+    pub unsafe fn new(transport: T, config: Config) -> Self {
+        let dormitory = Arc::<Dormitory>::default();
+        let inner = Inner {
+            engine: Engine::new(transport, config.eager_budget),
+            tasks: Tasks::default(),
+            sleepers: Sleepers::new(dormitory.clone()),
+        };
+        Self {
+            // SAFETY: the caller rules out other threads, and no guard is held across a callback.
+            inner: unsafe { Lock::new(inner) },
+            crowded: config.crowded,
+            woken: Arc::default(),
+            dormitory,
+            observer: OnceLock::new(),
+        }
+    }
+
+    /// From now on any number of threads may call at once.
+    pub fn set_threaded(&self) {
+        self.inner.engage();
+    }
+
+    #[inline]
+    pub fn is_threaded(&self) -> bool {
+        self.inner.is_engaged()
+    }
+
+    /// `action` must not call the endpoint.
+    pub fn with_transport<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
+        let engine = &mut self.inner.lock().engine;
+        engine.state.changes += 1;
+        action(&mut engine.transport)
+    }
+
+    #[inline(always)]
+    pub fn send(&self, outgoing: Outgoing) -> Result<()> {
+        match self.start_send(outgoing)? {
+            None => Ok(()),
+            Some(send) => self.wait(send).map(drop),
+        }
+    }
+
+    /// Returns no request if the send is already complete.
+    #[inline(always)]
+    pub fn start_send(&self, outgoing: Outgoing) -> Result<Option<RequestId>> {
+        self.inner.lock().engine.start_send(&outgoing)
+    }
+
+    #[inline(always)]
+    pub fn recv(&self, incoming: Incoming) -> Result<Status> {
+        if let Some((_, from)) = incoming.pattern.source {
+            for _ in 0..self.shortcut_tries() {
+                let shortcut = self.inner.lock().engine.receive_next(from, &incoming);
+                match shortcut {
+                    Shortcut::Received(status) => return Ok(status),
+                    Shortcut::NotYet => self.relax(),
+                    Shortcut::Closed => break,
+                }
+            }
+        }
+        self.post_and_wait(&incoming)
+    }
+
+    #[inline(never)]
+    fn post_and_wait(&self, incoming: &Incoming) -> Result<Status> {
+        self.wait(self.start_recv(*incoming))
+    }
+
+    #[inline]
+    pub fn start_recv(&self, incoming: Incoming) -> RequestId {
+        self.inner.lock().engine.start_receive(&incoming)
+    }
+
+    /// Looks among the messages that have arrived, without polling for more.
+    pub fn probe(&self, pattern: &Pattern) -> Option<Status> {
+        let parked = &mut self.inner.lock().engine.state.parked;
+        let index = parked.find(pattern)?;
+        let label = &parked.get(index).label;
+        Some(label.status(label.size))
+    }
+
+    /// Like [`probe`](Self::probe), but reserves the message.
+    pub fn claim(&self, pattern: &Pattern) -> Option<(Claimed, Status)> {
+        let state = &mut self.inner.lock().engine.state;
+        let index = state.parked.find(pattern)?;
+        let message = state.unpark(index);
+        let status = message.label.status(message.label.size);
+        Some((Claimed(message), status))
+    }
+
+    pub fn start_recv_claimed(&self, Claimed(message): Claimed, into: &Buffer) -> RequestId {
+        let pattern = Pattern { context: message.label.envelope.context, source: None, tag: None };
+        let incoming =
+            Incoming { signature: message.label.signature, ..Incoming::new(pattern, into) };
+        let engine = &mut self.inner.lock().engine;
+        let receive = engine.state.requests.insert_with(|| Request::receive(&incoming));
+        engine.receive_message(receive, message);
+        receive
+    }
+
+    /// One pass over the transport and the woken tasks. Says whether anything moved.
+    #[inline]
+    pub fn progress(&self) -> bool {
+        let moved = self.inner.lock().engine.progress();
+        moved | (self.woken.any() && self.run_tasks())
+    }
+
+    #[inline]
+    pub fn is_done(&self, id: RequestId) -> bool {
+        self.inner.lock().engine.state.requests[id].is_over()
+    }
+
+    /// The outcome, if there is one yet. The request stays.
+    #[inline]
+    pub fn peek(&self, id: RequestId) -> Option<Result<Status>> {
+        let request = &self.inner.lock().engine.state.requests[id];
+        request.is_over().then(|| request.outcome())
+    }
+
+    /// The outcome, if there is one yet. The request is then gone.
+    #[inline]
+    pub fn take(&self, id: RequestId) -> Option<Result<Status>> {
+        self.inner.lock().engine.state.requests.take(id)
+    }
+
+    #[inline(never)]
+    pub fn wait(&self, id: RequestId) -> Result<Status> {
+        self.wait_until(Awaited::Request(id), || self.take(id))
+    }
+
+    /// Asks for a send or receive to be undone. Its status tells whether it was.
+    pub fn cancel(&self, id: RequestId) {
+        self.inner.lock().engine.cancel(id);
+    }
+
+    /// Lets the operation run on, and forgets it when it ends.
+    pub fn release(&self, id: RequestId) {
+        self.inner.lock().engine.state.requests.release(id);
+    }
+
+    /// Drops and counts the unreceived messages of a context that is no longer used.
+    #[inline]
+    pub fn retire(&self, context: Context) {
+        let state = &mut self.inner.lock().engine.state;
+        if !state.parked.is_empty() {
+            state.retire(context);
+        }
+    }
+
+    /// Waits until the transport has every packet that is ready to go.
+    pub fn flush(&self) {
+        let is_flushed = || (!self.inner.lock().engine.state.has_backlog()).then_some(());
+        self.wait_until(Awaited::Flush, is_flushed);
+    }
+}

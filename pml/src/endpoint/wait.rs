@@ -1,0 +1,228 @@
+//! Waiting: spin briefly, then yield, then sleep until woken.
+//!
+//! One thread sleeps in the transport and any others in the [`Dormitory`]. Whoever changes the
+//! engine while they sleep wakes them as it unlocks.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use candor_btl::{Sleeper, Transport};
+use parking_lot::{Condvar, Mutex};
+
+use super::lock::Shared;
+use super::{Endpoint, Inner};
+use crate::message::Pattern;
+use crate::request::RequestId;
+
+/// Empty passes before the first yield, when there are cores enough: some tens of microseconds.
+const SPINS: u32 = 1024;
+/// Waking takes about a hundredth of this, so no wait gets noticeably longer by sleeping.
+const YIELD_FOR: Duration = Duration::from_millis(4);
+const YIELD_FOR_WHEN_CROWDED: Duration = Duration::from_millis(1);
+/// The observer hears of a wait once it is this long.
+const LONG_WAIT: Duration = Duration::from_millis(100);
+const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+const LONGEST_NAP: Duration = Duration::from_millis(10);
+
+/// What a thread waits for, as far as a deadlock report needs to know.
+#[derive(Clone, Copy, Debug)]
+pub enum Awaited<'a> {
+    Request(RequestId),
+    Any(&'a [RequestId]),
+    All(&'a [RequestId]),
+    Probe(Pattern),
+    /// The requests that would wake this waker.
+    Future(&'a Waker),
+    /// Room for the packets that are queued.
+    Flush,
+    /// Something that only this job's messages can bring about, such as "the lock on rank 3".
+    Messages(&'a str),
+    /// A change in shared memory. Nothing announces that, so the thread only naps.
+    Memory(&'a str),
+    /// Something that may happen however stuck the job is. The thread only naps.
+    Outside(&'a str),
+}
+
+/// Where threads sleep while another has the transport.
+#[derive(Default)]
+pub struct Dormitory {
+    /// Held from the decision to sleep until the sleep has begun, so that no bell is missed.
+    door: Mutex<()>,
+    bell: Condvar,
+}
+
+pub struct Sleepers {
+    dormitory: Arc<Dormitory>,
+    /// A thread is between arming and disarming the transport.
+    armed: bool,
+    /// The engine's event count, if a thread fell asleep at it and has not been woken.
+    asleep_at: Option<u64>,
+    /// Threads in the dormitory.
+    resting: usize,
+}
+
+impl Sleepers {
+    pub fn new(dormitory: Arc<Dormitory>) -> Self {
+        Self { dormitory, armed: false, asleep_at: None, resting: 0 }
+    }
+
+    fn rouse_dormitory(&self) {
+        if self.resting > 0 {
+            drop(self.dormitory.door.lock());
+            self.dormitory.bell.notify_all();
+        }
+    }
+}
+
+impl<T: Transport> Shared for Inner<T> {
+    #[inline]
+    fn before_unlock(&mut self) {
+        if self.sleepers.asleep_at.is_some_and(|events| events != self.engine.state.events()) {
+            self.wake_sleepers();
+        }
+    }
+}
+
+impl<T: Transport> Inner<T> {
+    #[cold]
+    fn wake_sleepers(&mut self) {
+        self.sleepers.asleep_at = None;
+        if self.sleepers.armed {
+            self.engine.transport.interrupt();
+        }
+        self.sleepers.rouse_dormitory();
+    }
+}
+
+/// How long nothing has happened.
+#[derive(Default)]
+struct Lull {
+    passes: u32,
+    since: Option<Instant>,
+    /// The event count before the waiter last looked at its condition, once it is ready to sleep.
+    events: Option<u64>,
+    observed: bool,
+}
+
+impl<T: Transport> Endpoint<T> {
+    /// Drives progress until `ready` yields. It is called with the engine unlocked.
+    #[inline(always)]
+    pub fn wait_until<R>(&self, awaited: Awaited, mut ready: impl FnMut() -> Option<R>) -> R {
+        let mut lull = Lull::default();
+        loop {
+            if let Some(result) = ready() {
+                self.end_lull(&mut lull);
+                return result;
+            }
+            self.wait_once(&awaited, &mut lull);
+        }
+    }
+
+    #[inline(never)]
+    fn wait_once(&self, awaited: &Awaited, lull: &mut Lull) {
+        if self.progress() {
+            self.end_lull(lull);
+        } else if lull.passes < SPINS && !self.crowded {
+            lull.passes += 1;
+            std::hint::spin_loop();
+        } else {
+            self.rest(awaited, lull);
+        }
+    }
+
+    #[inline]
+    fn end_lull(&self, lull: &mut Lull) {
+        if std::mem::take(lull).observed
+            && let Some(observer) = self.observer.get()
+        {
+            observer.resumed();
+        }
+    }
+
+    #[inline(never)]
+    fn rest(&self, awaited: &Awaited, lull: &mut Lull) {
+        let now = Instant::now();
+        let waited = now - *lull.since.get_or_insert(now);
+        if waited < if self.crowded { YIELD_FOR_WHEN_CROWDED } else { YIELD_FOR } {
+            return std::thread::yield_now();
+        }
+        let events = self.inner.lock().engine.state.events();
+        match lull.events.replace(events) {
+            // The condition must be looked at once more, after this reading.
+            None => return,
+            Some(before) if before != events => return self.end_lull(lull),
+            Some(_) => {}
+        }
+        if waited >= LONG_WAIT
+            && let Some(observer) = self.observer.get()
+        {
+            lull.observed = true;
+            observer.idle(awaited, waited, &|| self.inspect_awaiting(Some(awaited)));
+        }
+        let limit = match awaited {
+            Awaited::Memory(_) | Awaited::Outside(_) => LONGEST_NAP.min(waited / 8),
+            _ if waited < LONG_WAIT => LONG_WAIT,
+            _ => LONGEST_SLEEP,
+        };
+        if self.sleep(events, limit) {
+            self.end_lull(lull);
+        }
+    }
+
+    /// Sleeps unless the event count has left `events`. Says whether it found work instead.
+    fn sleep(&self, events: u64, limit: Duration) -> bool {
+        let mut inner = self.inner.lock();
+        if inner.engine.state.events() != events || self.woken.any() {
+            return true;
+        }
+        if inner.sleepers.armed {
+            inner.sleepers.asleep_at = Some(events);
+            inner.sleepers.resting += 1;
+            let mut door = self.dormitory.door.lock();
+            drop(inner);
+            self.dormitory.bell.wait_for(&mut door, limit);
+            drop(door);
+            self.inner.lock().sleepers.resting -= 1;
+            return false;
+        }
+        let sleeper = inner.engine.transport.arm();
+        let moved = inner.engine.progress();
+        if !moved {
+            inner.sleepers.armed = true;
+            inner.sleepers.asleep_at = Some(events);
+            drop(inner);
+            sleeper.sleep(limit);
+            inner = self.inner.lock();
+            inner.sleepers.armed = false;
+            // Somebody must watch the transport if this thread now leaves.
+            inner.wake_sleepers();
+        }
+        inner.engine.transport.disarm();
+        moved
+    }
+
+    /// Makes waiting threads look at their conditions again.
+    pub fn notify(&self) {
+        self.inner.lock().engine.state.changes += 1;
+    }
+
+    /// For a test or probe that found nothing, and is likely to be called again at once.
+    #[inline]
+    pub fn idle(&self) {
+        if self.crowded {
+            std::thread::yield_now();
+        }
+    }
+
+    #[inline]
+    pub(super) fn relax(&self) {
+        if self.crowded { std::thread::yield_now() } else { std::hint::spin_loop() }
+    }
+
+    /// How often a receive looks at its sender alone before it polls everyone.
+    #[inline]
+    pub(super) fn shortcut_tries(&self) -> u32 {
+        if self.crowded { 8 } else { 256 }
+    }
+}

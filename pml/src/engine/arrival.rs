@@ -1,0 +1,238 @@
+//! What happens when a packet comes in.
+
+use candor_btl::{Peer, Sink};
+
+use super::State;
+use super::link::Job;
+use super::rendezvous::Transfer;
+use super::store::{store_piece, store_whole};
+use crate::matching::{Bytes, Content, Message};
+use crate::message::Label;
+use crate::request::{Phase, RequestId};
+use crate::wire::{ANNOUNCE, Control, DATA, EAGER, Reader, SYNCHRONOUS};
+use crate::{Class, Error};
+
+/// A packet whose data is still coming.
+#[derive(Default)]
+pub struct Arrival {
+    /// `None` between packets: the box is kept for the next one.
+    target: Option<Target>,
+    /// The offsets in the message of the packet's next byte and of its end.
+    next: usize,
+    end: usize,
+    /// All of an unmatched message, or the part of an element that a fold has yet to see.
+    held: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+enum Target {
+    /// It is matched again once it is whole.
+    Unmatched {
+        label: Label,
+        send: Option<RequestId>,
+    },
+    Eager {
+        receive: RequestId,
+        send: Option<RequestId>,
+    },
+    Demanded {
+        receive: RequestId,
+        bytes: usize,
+    },
+}
+
+impl Sink for State {
+    #[inline]
+    fn begin(&mut self, from: Peer, kind: u8, size: usize, piece: &[u8]) {
+        let mut reader = Reader(piece);
+        if kind == EAGER
+            && size == piece.len()
+            && let Some(label) = reader.label()
+        {
+            self.links.get_mut(from).received += 1;
+            return self.whole_message(from, &label, None, reader.0);
+        }
+        if self.unusual_packet(from, kind, size - piece.len(), Reader(piece)).is_none() {
+            let why = format!("peer {} sent a packet that this version cannot read", from.0);
+            self.lost(from, why);
+        }
+    }
+
+    fn more(&mut self, from: Peer, piece: &[u8]) {
+        let Some(arrival) = &mut self.links.get_mut(from).arrival else { return };
+        match arrival.target {
+            None => return,
+            Some(Target::Unmatched { .. }) => arrival.held.extend_from_slice(piece),
+            Some(Target::Eager { receive, .. } | Target::Demanded { receive, .. }) => {
+                let request = &self.requests[receive];
+                let kept = piece.len().min(request.wanted.saturating_sub(arrival.next));
+                if kept > 0 {
+                    let (into, fold) = (&request.buffer, request.fold.as_ref());
+                    store_piece(into, fold, arrival.next, &piece[..kept], &mut arrival.held);
+                }
+            }
+        }
+        self.landed(from, piece.len());
+    }
+
+    fn landing(&mut self, from: Peer) -> Option<&mut [u8]> {
+        let arrival = self.links.get_mut(from).arrival.as_ref()?;
+        let (Target::Eager { receive, .. } | Target::Demanded { receive, .. }) = arrival.target?
+        else {
+            return None;
+        };
+        let request = &self.requests[receive];
+        let room = arrival.end.min(request.wanted).saturating_sub(arrival.next);
+        let start = request.buffer.contiguous().filter(|_| request.fold.is_none() && room > 0)?;
+        // SAFETY: the range lies within `wanted`, so within the buffer, which the receive owns.
+        Some(unsafe { std::slice::from_raw_parts_mut(start.add(arrival.next), room) })
+    }
+
+    fn landed(&mut self, from: Peer, bytes: usize) {
+        let link = self.links.get_mut(from);
+        let Some(arrival) = &mut link.arrival else { return };
+        arrival.next += bytes;
+        self.changes += 1;
+        if arrival.next < arrival.end {
+            return;
+        }
+        link.received += 1;
+        match arrival.target.take() {
+            None => {}
+            Some(Target::Unmatched { label, send }) => {
+                let content = Content::Here(Bytes::Long(std::mem::take(&mut arrival.held).into()));
+                self.deliver_or_park(Message { from, label, send, content });
+            }
+            Some(Target::Eager { receive, send }) => {
+                let size = arrival.end;
+                self.finish_eager(receive, from, send, size);
+            }
+            Some(Target::Demanded { receive, bytes }) => self.requests.advance(receive, bytes),
+        }
+    }
+
+    #[cold]
+    fn lost(&mut self, peer: Peer, why: String) {
+        let link = self.links.get_mut(peer);
+        let error = link.lost.get_or_insert(Error::new(Class::ProcAborted, why)).clone();
+        (link.clear_below, link.arrival, link.current) = (0, None, None);
+        link.urgent.clear();
+        link.bulk.clear();
+        self.transfers.retain(|transfer| transfer.peer() != peer);
+        self.changes += 1;
+        let stranded = self.requests.iter().filter(|(_, r)| r.peer == Some(peer) && !r.is_over());
+        for id in stranded.map(|(id, _)| id).collect::<Vec<_>>() {
+            if self.requests[id].is_posted() {
+                self.posted.remove(&self.requests[id].pattern(), id);
+            }
+            self.requests.fail(id, error.clone());
+        }
+    }
+}
+
+impl State {
+    #[inline(always)]
+    fn whole_message(&mut self, from: Peer, label: &Label, send: Option<RequestId>, data: &[u8]) {
+        let Some(receive) = self.posted.take(&label.envelope) else {
+            let content = Content::Here(Bytes::copy_of(data));
+            return self.park(Message { from, label: *label, send, content });
+        };
+        let request = &mut self.requests[receive];
+        request.accept(from, label);
+        store_whole(&request.buffer, request.fold.as_ref(), &data[..request.wanted]);
+        self.finish_eager(receive, from, send, label.size);
+    }
+
+    fn deliver_or_park(&mut self, message: Message) {
+        match self.posted.take(&message.label.envelope) {
+            Some(receive) => self.deliver(receive, message),
+            None => self.park(message),
+        }
+    }
+
+    /// Any packet but a whole eager one. `later` bytes of it are still to come.
+    #[inline(never)]
+    fn unusual_packet(
+        &mut self,
+        from: Peer,
+        kind: u8,
+        later: usize,
+        mut reader: Reader,
+    ) -> Option<()> {
+        if self.links.get_mut(from).lost.is_some() {
+            return Some(());
+        }
+        match kind {
+            EAGER | SYNCHRONOUS => {
+                let label = reader.label()?;
+                let send = if kind == SYNCHRONOUS { Some(reader.field()?) } else { None };
+                let label = Label { size: reader.0.len() + later, ..label };
+                let target = match self.posted.take(&label.envelope) {
+                    Some(receive) => {
+                        self.requests[receive].accept(from, &label);
+                        Target::Eager { receive, send }
+                    }
+                    None => Target::Unmatched { label, send },
+                };
+                self.expect(from, target, 0, label.size, reader.0);
+            }
+            DATA => {
+                let (receive, start) = (reader.field()?, reader.field()?);
+                let bytes = reader.0.len() + later;
+                self.expect(from, Target::Demanded { receive, bytes }, start, bytes, reader.0);
+            }
+            ANNOUNCE => {
+                let (label, send) = (reader.label()?, Some(reader.field()?));
+                let label = Label { size: reader.field()?, ..label };
+                let content = Content::Announced { address: reader.word()? };
+                self.links.get_mut(from).received += 1;
+                self.deliver_or_park(Message { from, label, send, content });
+            }
+            _ => {
+                self.links.get_mut(from).received += 1;
+                self.obey(from, Control::decode(kind, reader)?);
+            }
+        }
+        Some(())
+    }
+
+    /// Opens an arrival of `bytes` from offset `start` on, and takes its first piece.
+    fn expect(&mut self, from: Peer, target: Target, start: usize, bytes: usize, piece: &[u8]) {
+        let arrival = self.links.get_mut(from).arrival.get_or_insert_default();
+        if let Target::Unmatched { .. } = target {
+            arrival.held = Vec::with_capacity(bytes);
+        }
+        (arrival.target, arrival.next, arrival.end) = (Some(target), start, start + bytes);
+        self.more(from, piece);
+    }
+
+    fn obey(&mut self, from: Peer, control: Control) {
+        match control {
+            Control::Demand { send, receive, start, end } => {
+                self.enqueue(from, Job::Data { send, receive, start, end });
+            }
+            Control::Share { send, receive, start, end, address, ticket } => {
+                let range = start..end;
+                let share = Transfer::Share { to: from, send, receive, range, address, ticket };
+                // The receiver is copying its half right now, and will not wait for long.
+                self.transfers.push_front(share);
+            }
+            Control::Written { receive, bytes } => self.requests.advance(receive, bytes),
+            Control::Settled { send, bytes } => self.requests.advance(send, bytes),
+            Control::Cancel { send } => {
+                let is_it = |message: &Message| message.from == from && message.send == Some(send);
+                let found = self.parked.iter().find(|(_, message)| is_it(message));
+                if let Some((index, _)) = found {
+                    self.unpark(index);
+                    self.tell(from, Control::Cancelled { send });
+                }
+            }
+            Control::Cancelled { send } => self.requests.finish(send, Phase::Cancelled),
+            Control::Throttle {} => {
+                let link = self.links.get_mut(from);
+                (link.throttled, link.clear_below) = (true, 0);
+            }
+            Control::Resume {} => self.links.get_mut(from).throttled = false,
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Starting receives, probing, and the messages that came too early.
+
+use candor_btl::{Peer, Transport};
+
+use super::rendezvous::Transfer;
+use super::store::store_whole;
+use super::{Engine, State};
+use crate::matching::{Content, Message};
+use crate::message::{Context, Incoming, Pattern, Status};
+use crate::request::{Phase, Request, RequestId};
+use crate::wire::{Control, EAGER, Reader};
+
+/// How an attempt to receive without a request ended.
+pub enum Shortcut {
+    Received(Status),
+    NotYet,
+    /// Something else needs attention, so the receive must be posted.
+    Closed,
+}
+
+impl<T: Transport> Engine<T> {
+    /// Receives straight from the sender's channel, while the engine has nothing else to do.
+    #[inline(always)]
+    pub fn receive_next(&mut self, from: Peer, incoming: &Incoming) -> Shortcut {
+        if self.state.requests.unfinished() > 0
+            || self.state.has_backlog()
+            || self.state.parked.find(&incoming.pattern).is_some()
+        {
+            return Shortcut::Closed;
+        }
+        let mut received = None;
+        let arrived = self.transport.take_next(
+            from,
+            #[inline(always)]
+            |kind, bytes| {
+                let mut reader = Reader(bytes);
+                if kind == EAGER
+                    && let Some(label) = reader.label()
+                    && incoming.pattern.accepts(&label.envelope)
+                {
+                    let wanted = label.wanted(incoming.into.len(), &incoming.signature);
+                    store_whole(incoming.into, incoming.fold.as_ref(), &reader.0[..wanted]);
+                    received = Some(label.status(wanted));
+                }
+                received.is_some()
+            },
+        );
+        match (arrived, received) {
+            (None, _) => Shortcut::NotYet,
+            (_, None) => Shortcut::Closed,
+            (_, Some(status)) => {
+                self.state.links.get_mut(from).received += 1;
+                self.pay_toll(status.sent);
+                Shortcut::Received(status)
+            }
+        }
+    }
+
+    #[inline]
+    pub fn start_receive(&mut self, incoming: &Incoming) -> RequestId {
+        let state = &mut self.state;
+        let receive = state.requests.insert_with(|| Request::receive(incoming));
+        if let Some(index) = state.parked.find(&incoming.pattern) {
+            self.receive_parked(receive, index);
+        } else if let Some((_, peer)) = incoming.pattern.source
+            && let Some(error) = &state.links.get_mut(peer).lost
+        {
+            state.requests.fail(receive, error.clone());
+        } else {
+            state.posted.insert(&incoming.pattern, receive);
+        }
+        receive
+    }
+
+    #[inline(never)]
+    fn receive_parked(&mut self, receive: RequestId, index: u32) {
+        let message = self.state.unpark(index);
+        self.receive_message(receive, message);
+    }
+
+    pub fn receive_message(&mut self, receive: RequestId, message: Message) {
+        self.state.deliver(receive, message);
+        self.push();
+    }
+}
+
+impl State {
+    /// Gives a whole message to the receive that matched it.
+    pub(super) fn deliver(&mut self, receive: RequestId, message: Message) {
+        let Message { from, label, send, content } = message;
+        let request = &mut self.requests[receive];
+        request.accept(from, &label);
+        match (content, send) {
+            (Content::Here(bytes), _) => {
+                store_whole(&request.buffer, request.fold.as_ref(), bytes.first(request.wanted));
+                self.finish_eager(receive, from, send, label.size);
+            }
+            (Content::Announced { address }, Some(send)) => match &self.links.get_mut(from).lost {
+                Some(error) => self.requests.fail(receive, error.clone()),
+                None => self.transfers.push_back(Transfer::Fetch { from, send, receive, address }),
+            },
+            (Content::Announced { .. }, None) => unreachable!("an announcement names its send"),
+        }
+    }
+
+    #[inline]
+    pub(super) fn finish_eager(
+        &mut self,
+        receive: RequestId,
+        from: Peer,
+        send: Option<RequestId>,
+        size: usize,
+    ) {
+        self.requests.finish(receive, Phase::Done);
+        if let Some(send) = send {
+            self.tell(from, Control::Settled { send, bytes: size });
+        }
+    }
+
+    /// Keeps a message that no receive wants yet.
+    pub(super) fn park(&mut self, message: Message) {
+        let from = message.from;
+        self.parked.insert(message);
+        self.changes += 1;
+        if self.parked.cost() > self.eager_budget
+            && !std::mem::replace(&mut self.links.get_mut(from).throttling, true)
+        {
+            self.throttled.push(from);
+            self.tell(from, Control::Throttle {});
+        }
+    }
+
+    pub fn unpark(&mut self, index: u32) -> Message {
+        let message = self.parked.remove(index);
+        if !self.throttled.is_empty() && self.parked.cost() <= self.eager_budget / 2 {
+            for peer in std::mem::take(&mut self.throttled) {
+                self.links.get_mut(peer).throttling = false;
+                self.tell(peer, Control::Resume {});
+            }
+        }
+        message
+    }
+
+    pub(super) fn cancel_receive(&mut self, receive: RequestId) {
+        self.posted.remove(&self.requests[receive].pattern(), receive);
+        self.requests.finish(receive, Phase::Cancelled);
+    }
+
+    /// Drops the context's unreceived messages. Those whose sender still waits are kept, so that
+    /// it can cancel them and a deadlock report can show them.
+    pub fn retire(&mut self, context: Context) {
+        for index in self.parked.find_all(&Pattern { context, source: None, tag: None }) {
+            if self.parked.get(index).send.is_none() {
+                self.unpark(index);
+                self.dropped += 1;
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Moving the data of an announced message, once a receive has matched it.
+//!
+//! The receiver decides how. Where it can read the sender's memory it copies one half and offers
+//! the sender the other, so that two cores work if both are in MPI and neither waits if not.
+//! Everything else, a failed copy included, is demanded as packets.
+
+use std::ops::Range;
+
+use candor_btl::{Body, Peer, Transport};
+
+use super::Engine;
+use super::link::Job;
+use crate::request::RequestId;
+use crate::wire::Control;
+
+const PAGE: usize = 4096;
+
+pub enum Transfer {
+    /// On the receiver, after the match.
+    Fetch { from: Peer, send: RequestId, receive: RequestId, address: u64 },
+    /// On the sender, after [`Control::Share`].
+    Share {
+        to: Peer,
+        send: RequestId,
+        receive: RequestId,
+        range: Range<usize>,
+        address: u64,
+        ticket: u64,
+    },
+}
+
+impl Transfer {
+    pub fn peer(&self) -> Peer {
+        match *self {
+            Self::Fetch { from: peer, .. } | Self::Share { to: peer, .. } => peer,
+        }
+    }
+}
+
+/// An announced message and the receive that matched it.
+#[derive(Clone, Copy)]
+struct Pair {
+    from: Peer,
+    send: RequestId,
+    receive: RequestId,
+    /// Of the data at the sender.
+    address: u64,
+}
+
+impl<T: Transport> Engine<T> {
+    #[inline(never)]
+    pub(super) fn transfer(&mut self) -> bool {
+        while let Some(transfer) = self.state.transfers.pop_front() {
+            match transfer {
+                Transfer::Fetch { from, send, receive, address } => {
+                    self.fetch(Pair { from, send, receive, address });
+                }
+                Transfer::Share { to, send, receive, range, address, ticket } => {
+                    if self.transport.direct(to).is_some_and(|direct| direct.accept(to, ticket)) {
+                        self.write_share(to, send, receive, range, address);
+                    }
+                }
+            }
+            self.flush();
+        }
+        true
+    }
+
+    fn fetch(&mut self, pair: Pair) {
+        let Pair { from, send, receive, address } = pair;
+        let request = &self.state.requests[receive];
+        let (size, wanted) = (request.label.size, request.wanted);
+        let target = request.buffer.contiguous().filter(|_| {
+            address != 0
+                && request.fold.is_none()
+                && wanted >= self.transport.capabilities(from).direct_from
+        });
+        if wanted < size || size == 0 {
+            self.state.tell(from, Control::Settled { send, bytes: size - wanted });
+        }
+        if wanted == 0 {
+            self.state.requests.advance(receive, 0);
+        } else if let Some(target) = target
+            && let Some(direct) = self.transport.direct(from)
+        {
+            let (ticket, start, end) = (direct.offer(from), wanted / 2 / PAGE * PAGE, wanted);
+            let address = target as u64 + start as u64;
+            self.state.tell(from, Control::Share { send, receive, start, end, address, ticket });
+            self.flush();
+            self.read_directly(pair, target, 0..start);
+            if self.transport.direct(from).is_some_and(|direct| direct.withdraw(from, ticket)) {
+                self.read_directly(pair, target, start..end);
+            }
+        } else {
+            self.state.tell(from, Control::Demand { send, receive, start: 0, end: wanted });
+        }
+    }
+
+    fn read_directly(&mut self, pair: Pair, target: *mut u8, Range { start, end }: Range<usize>) {
+        let Pair { from, send, receive, address } = pair;
+        if start == end {
+            return;
+        }
+        // SAFETY: the range lies within what the receive wants, and the sender writes none of it.
+        let into = unsafe { std::slice::from_raw_parts_mut(target.add(start), end - start) };
+        let direct = self.transport.direct(from);
+        if direct.is_some_and(|direct| direct.get(from, address + start as u64, into).is_ok()) {
+            self.state.tell(from, Control::Settled { send, bytes: end - start });
+            self.state.requests.advance(receive, end - start);
+        } else {
+            self.state.tell(from, Control::Demand { send, receive, start, end });
+        }
+    }
+
+    fn write_share(
+        &mut self,
+        to: Peer,
+        send: RequestId,
+        receive: RequestId,
+        Range { start, end }: Range<usize>,
+        address: u64,
+    ) {
+        let data = self.state.requests[send].buffer.as_slice().map(|all| &all[start..end]);
+        let written = data.zip(self.transport.direct(to)).map(|(data, d)| d.put(to, address, data));
+        if let Some(Ok(())) = written {
+            self.state.enqueue(to, Job::Written { send, receive, bytes: end - start });
+        } else {
+            self.state.enqueue(to, Job::Data { send, receive, start, end });
+        }
+    }
+}

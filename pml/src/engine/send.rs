@@ -1,0 +1,170 @@
+//! Starting sends, and handing queued packets to the transport.
+
+use candor_btl::{Body, Packet, Peer, Sent, Transport};
+
+use super::link::Job;
+use super::{Engine, State};
+use crate::message::{Mode, Outgoing};
+use crate::request::{Phase, Request, RequestId, Role};
+use crate::wire::{ANNOUNCE, Control, DATA, EAGER, Field, Header, SYNCHRONOUS};
+use crate::{Buffer, Result};
+
+/// The most data in one packet of a long message.
+const DATA_PACKET: usize = 1 << 20;
+
+impl<T: Transport> Engine<T> {
+    /// Returns no request if the message has already left.
+    #[inline(always)]
+    pub fn start_send(&mut self, outgoing: &Outgoing) -> Result<Option<RequestId>> {
+        let link = self.state.links.get_mut(outgoing.to);
+        if let Some(body) = outgoing.data.as_slice()
+            && body.len() < link.clear_below
+            && outgoing.mode == Mode::Standard
+        {
+            link.sent += 1;
+            let header = Header::of(&outgoing.envelope, &outgoing.signature);
+            let packet = Packet { kind: EAGER, header: header.as_bytes(), body };
+            return Ok(match self.transport.send(outgoing.to, &packet, 0) {
+                Sent::Whole => {
+                    self.pay_toll(body.len());
+                    None
+                }
+                Sent::Until(cursor) => Some(self.state.continue_later(outgoing, cursor)),
+            });
+        }
+        self.queue_send(outgoing)
+    }
+
+    #[inline(never)]
+    fn queue_send(&mut self, outgoing: &Outgoing) -> Result<Option<RequestId>> {
+        let link = self.state.links.get_mut(outgoing.to);
+        if let Some(error) = &link.lost {
+            return Err(error.clone());
+        }
+        let size = outgoing.data.len();
+        let kind = match outgoing.mode {
+            _ if link.throttled || size > self.transport.capabilities(outgoing.to).eager_limit => {
+                ANNOUNCE
+            }
+            Mode::Standard => EAGER,
+            Mode::Synchronous => SYNCHRONOUS,
+        };
+        let send = self.state.requests.insert_with(|| Request::send(outgoing));
+        self.state.enqueue(outgoing.to, Job::Open { send, kind });
+        self.flush();
+        self.pay_toll(if kind == ANNOUNCE { 0 } else { size });
+        match self.state.requests.take(send) {
+            Some(outcome) => outcome.map(|_| None),
+            None => Ok(Some(send)),
+        }
+    }
+
+    /// Sends what there is room for, to every peer. Says whether anything left.
+    #[inline(never)]
+    pub(super) fn flush(&mut self) -> bool {
+        let mut moved = false;
+        let mut peers = std::mem::take(&mut self.state.backlogged);
+        peers.retain(|&peer| !self.flush_to(peer, &mut moved));
+        self.state.backlogged = peers;
+        moved
+    }
+
+    /// Says whether nothing is left for this peer.
+    fn flush_to(&mut self, peer: Peer, moved: &mut bool) -> bool {
+        while let Some((job, cursor)) = self.state.links.get_mut(peer).next_job() {
+            if let Sent::Until(reached) = self.offer(peer, job, cursor) {
+                *moved |= reached != cursor;
+                self.state.links.get_mut(peer).current = Some((job, reached));
+                return false;
+            }
+            *moved = true;
+            self.state.after_packet(peer, job);
+        }
+        let link = self.state.links.get_mut(peer);
+        link.backlogged = false;
+        if !link.throttled && link.lost.is_none() {
+            link.clear_below = self.transport.capabilities(peer).eager_limit.saturating_add(1);
+        }
+        self.state.changes += 1;
+        true
+    }
+
+    fn offer(&mut self, peer: Peer, job: Job, cursor: usize) -> Sent {
+        let bare = |control: Control| {
+            let (kind, header) = control.encode();
+            (kind, header, Buffer::EMPTY)
+        };
+        let (kind, header, body) = match job {
+            Job::Open { send, kind } => {
+                let Request { label, buffer, .. } = &self.state.requests[send];
+                let mut header = Header::of(&label.envelope, &label.signature);
+                if kind != EAGER {
+                    header.push(send.to_word());
+                }
+                if kind == ANNOUNCE {
+                    header.push(label.size.to_word());
+                    header.push(buffer.contiguous().map_or(0, |start| start as u64));
+                }
+                (kind, header, if kind == ANNOUNCE { Buffer::EMPTY } else { buffer.clone() })
+            }
+            Job::Control(control) => bare(control),
+            Job::Written { receive, bytes, .. } => bare(Control::Written { receive, bytes }),
+            Job::Data { send, receive, start, end } => {
+                let mut header = Header::new();
+                header.push(receive.to_word());
+                header.push(start.to_word());
+                let buffer = &self.state.requests[send].buffer;
+                (DATA, header, buffer.slice(start..end.min(start + DATA_PACKET)))
+            }
+        };
+        self.transport.send(peer, &Packet { kind, header: header.as_bytes(), body: &body }, cursor)
+    }
+}
+
+impl State {
+    /// Makes a request of a message that the transport did not take whole.
+    #[inline(never)]
+    fn continue_later(&mut self, outgoing: &Outgoing, cursor: usize) -> RequestId {
+        let send = self.requests.insert_with(|| Request::send(outgoing));
+        self.enqueue(outgoing.to, Job::Open { send, kind: EAGER });
+        let link = self.links.get_mut(outgoing.to);
+        link.current = link.urgent.pop_front().map(|job| (job, cursor));
+        send
+    }
+
+    fn after_packet(&mut self, peer: Peer, job: Job) {
+        match job {
+            Job::Open { send, kind: EAGER } => self.requests.finish(send, Phase::Done),
+            Job::Open { send, .. } => self.requests[send].phase = Phase::Moving,
+            Job::Control(_) => {}
+            Job::Written { send, bytes, .. } => self.requests.advance(send, bytes),
+            Job::Data { send, receive, start, end } => {
+                let next = end.min(start + DATA_PACKET);
+                if next < end {
+                    let rest = Job::Data { send, receive, start: next, end };
+                    self.links.get_mut(peer).bulk.push_front(rest);
+                }
+                self.requests.advance(send, next - start);
+            }
+        }
+    }
+
+    pub(super) fn cancel_send(&mut self, id: RequestId) {
+        let request = &self.requests[id];
+        let (Role::Send, false, Some(peer)) = (request.role, request.is_over(), request.peer)
+        else {
+            return;
+        };
+        let link = self.links.get_mut(peer);
+        let opens = |job: &Job| matches!(job, Job::Open { send, .. } if *send == id);
+        if let Some(position) = link.urgent.iter().position(opens) {
+            link.urgent.remove(position);
+            self.requests.finish(id, Phase::Cancelled);
+        } else if !link.current.is_some_and(|(job, _)| {
+            // Nobody keeps the id of an eager send, which is about to complete anyway.
+            matches!(job, Job::Open { send, kind: EAGER } if send == id)
+        }) {
+            self.tell(peer, Control::Cancel { send: id });
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Putting received bytes into a receive's buffer, folded if it asks for that.
+
+use crate::Buffer;
+use crate::message::Fold;
+
+#[inline(always)]
+pub fn store_whole(into: &Buffer, fold: Option<&Fold>, data: &[u8]) {
+    match fold {
+        None => into.write(0, data),
+        Some(fold) => fold_elements(into, fold, 0, data),
+    }
+}
+
+/// Stores the next piece of a packet. `split` holds the start of an element between two pieces.
+pub fn store_piece(
+    into: &Buffer,
+    fold: Option<&Fold>,
+    mut offset: usize,
+    mut piece: &[u8],
+    split: &mut Vec<u8>,
+) {
+    let Some(fold) = fold else { return into.write(offset, piece) };
+    if !split.is_empty() {
+        let (head, rest) = piece.split_at(piece.len().min(fold.element - split.len()));
+        split.extend_from_slice(head);
+        if split.len() < fold.element {
+            return;
+        }
+        (offset, piece) = (offset + head.len(), rest);
+        fold_elements(into, fold, offset - fold.element, split);
+        split.clear();
+    }
+    let (whole, tail) = piece.split_at(piece.len() - piece.len() % fold.element);
+    fold_elements(into, fold, offset, whole);
+    split.extend_from_slice(tail);
+}
+
+#[inline(always)]
+fn fold_elements(into: &Buffer, fold: &Fold, offset: usize, data: &[u8]) {
+    if data.is_empty() {
+        return;
+    }
+    assert!(offset + data.len() <= into.len());
+    let out = into.contiguous().expect("a folding receive is dense").wrapping_add(offset);
+    let (incoming, operand) = (data.as_ptr(), fold.operand.wrapping_add(offset));
+    let (left, right) =
+        if fold.incoming_is_left { (incoming, operand) } else { (operand, incoming) };
+    // SAFETY: the range lies within the buffer, and a fold's operand is as long.
+    unsafe { (fold.kernel)(left, right, out, data.len()) }
+}

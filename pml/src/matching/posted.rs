@@ -1,0 +1,67 @@
+//! Receives that wait for a message.
+
+use super::Form;
+use super::queues::Queues;
+use crate::message::{Envelope, Pattern};
+use crate::request::RequestId;
+
+#[derive(Default)]
+pub struct Posted {
+    queues: [Queues; 4],
+    /// By request: when it was posted, which decides between forms.
+    order: Vec<u64>,
+    posts: u64,
+    wild: usize,
+}
+
+impl Posted {
+    #[inline]
+    pub fn insert(&mut self, pattern: &Pattern, receive: RequestId) {
+        let (form, key) = Form::of(pattern);
+        self.queues[form.0].push(&key, receive.0);
+        self.wild += usize::from(form != Form::EXACT);
+        if self.order.len() <= receive.0 as usize {
+            self.order.resize(receive.0 as usize + 1, 0);
+        }
+        self.order[receive.0 as usize] = self.posts;
+        self.posts += 1;
+    }
+
+    pub fn remove(&mut self, pattern: &Pattern, receive: RequestId) {
+        let (form, key) = Form::of(pattern);
+        self.unlink(form, &key, receive.0);
+    }
+
+    /// Removes the oldest receive that accepts the envelope.
+    #[inline]
+    pub fn take(&mut self, envelope: &Envelope) -> Option<RequestId> {
+        let exact = self.queues[Form::EXACT.0].first(envelope);
+        if self.wild > 0 {
+            return self.take_among_forms(envelope, exact);
+        }
+        self.queues[Form::EXACT.0].remove(envelope, exact?);
+        exact.map(RequestId)
+    }
+
+    #[inline(never)]
+    fn take_among_forms(&mut self, envelope: &Envelope, exact: Option<u32>) -> Option<RequestId> {
+        let mut oldest = exact.map(|receive| (Form::EXACT, receive));
+        for form in Form::WILD {
+            if let Some(receive) = self.queues[form.0].first(&form.key(envelope))
+                && oldest.is_none_or(|(_, best)| {
+                    self.order[receive as usize] < self.order[best as usize]
+                })
+            {
+                oldest = Some((form, receive));
+            }
+        }
+        let (form, receive) = oldest?;
+        self.unlink(form, &form.key(envelope), receive);
+        Some(RequestId(receive))
+    }
+
+    fn unlink(&mut self, form: Form, key: &Envelope, receive: u32) {
+        self.queues[form.0].remove(key, receive);
+        self.wild -= usize::from(form != Form::EXACT);
+    }
+}

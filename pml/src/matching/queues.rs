@@ -1,0 +1,130 @@
+//! First-in, first-out queues of small numbers, one for each key.
+
+use std::collections::hash_map::{Entry, HashMap};
+use std::hash::{BuildHasherDefault, Hasher};
+
+use crate::message::Envelope;
+
+const NONE: u32 = u32::MAX;
+
+#[derive(Clone, Copy)]
+struct Ends {
+    first: u32,
+    last: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Neighbours {
+    before: u32,
+    after: u32,
+}
+
+/// An item is in at most one queue, and can leave it from any position.
+#[derive(Default)]
+pub struct Queues {
+    /// Most programs wait on one key at a time, and so never hash.
+    sole: Option<(Envelope, Ends)>,
+    others: HashMap<Envelope, Ends, BuildHasherDefault<Mixer>>,
+    neighbours: Vec<Neighbours>,
+}
+
+impl Queues {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.sole.is_none() && self.others.is_empty()
+    }
+
+    #[inline]
+    pub fn first(&self, key: &Envelope) -> Option<u32> {
+        match &self.sole {
+            Some((sole, ends)) if sole == key => Some(ends.first),
+            _ if self.others.is_empty() => None,
+            _ => self.others.get(key).map(|ends| ends.first),
+        }
+    }
+
+    pub fn after(&self, item: u32) -> Option<u32> {
+        Some(self.neighbours[item as usize].after).filter(|&after| after != NONE)
+    }
+
+    #[inline]
+    pub fn push(&mut self, key: &Envelope, item: u32) {
+        let alone = Ends { first: item, last: item };
+        let before = match &mut self.sole {
+            Some((sole, ends)) if sole == key => std::mem::replace(&mut ends.last, item),
+            None if self.others.is_empty() => {
+                self.sole = Some((*key, alone));
+                NONE
+            }
+            _ => self.push_other(key, alone),
+        };
+        if self.neighbours.len() <= item as usize {
+            self.neighbours.resize(item as usize + 1, Neighbours { before: NONE, after: NONE });
+        }
+        self.neighbours[item as usize] = Neighbours { before, after: NONE };
+        if before != NONE {
+            self.neighbours[before as usize].after = item;
+        }
+    }
+
+    /// Returns the item that was last.
+    #[inline(never)]
+    fn push_other(&mut self, key: &Envelope, alone: Ends) -> u32 {
+        match self.others.entry(*key) {
+            Entry::Occupied(mut ends) => std::mem::replace(&mut ends.get_mut().last, alone.last),
+            Entry::Vacant(place) => {
+                place.insert(alone);
+                NONE
+            }
+        }
+    }
+
+    #[inline]
+    pub fn remove(&mut self, key: &Envelope, item: u32) {
+        let Neighbours { before, after } = self.neighbours[item as usize];
+        if before != NONE {
+            self.neighbours[before as usize].after = after;
+        }
+        if after != NONE {
+            self.neighbours[after as usize].before = before;
+        }
+        match (before, after) {
+            (NONE, NONE) => match &self.sole {
+                Some((sole, _)) if sole == key => self.sole = None,
+                _ => drop(self.others.remove(key)),
+            },
+            (NONE, _) => self.ends(key).first = after,
+            (_, NONE) => self.ends(key).last = before,
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn ends(&mut self, key: &Envelope) -> &mut Ends {
+        match &mut self.sole {
+            Some((sole, ends)) if sole == key => ends,
+            _ => self.others.get_mut(key).expect("the item is queued under this key"),
+        }
+    }
+}
+
+/// A folded multiply for each word. The keys come from the job itself, not from strangers.
+#[derive(Default)]
+struct Mixer(u64);
+
+impl Hasher for Mixer {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        for chunk in bytes.chunks(8) {
+            let mut word = [0; 8];
+            word[..chunk.len()].copy_from_slice(chunk);
+            let product = u128::from(self.0 ^ u64::from_ne_bytes(word)) * 0x9e37_79b9_7f4a_7c15;
+            self.0 = product as u64 ^ (product >> 64) as u64;
+        }
+    }
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}

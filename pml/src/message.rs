@@ -1,0 +1,209 @@
+//! How messages are addressed, and what sending and receiving one takes and gives.
+
+use std::fmt;
+
+use candor_btl::Peer;
+
+use crate::Buffer;
+
+/// Keeps apart the kinds of traffic on one communicator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Lane {
+    PointToPoint,
+    /// Its messages carry a [`Signature`].
+    Collective,
+    Creation,
+    Partitioned,
+    Window,
+    File,
+}
+
+const LANE_BITS: u32 = 3;
+const LANE_MASK: u64 = (1 << LANE_BITS) - 1;
+
+/// A communicator's id and a [`Lane`]. Messages never match across contexts.
+// Two words, since a `u128` would pad every envelope to 32 bytes.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Context(pub(crate) [u64; 2]);
+
+impl Context {
+    /// `id` is below 2^125.
+    #[inline]
+    pub const fn new(id: u128, lane: Lane) -> Self {
+        debug_assert!(id.leading_zeros() >= LANE_BITS);
+        let bits = id << LANE_BITS | lane as u128;
+        Self([bits as u64, (bits >> 64) as u64])
+    }
+
+    #[inline]
+    pub const fn id(self) -> u128 {
+        ((self.0[1] as u128) << 64 | self.0[0] as u128) >> LANE_BITS
+    }
+
+    #[inline]
+    pub const fn lane(self) -> Lane {
+        match self.0[0] & LANE_MASK {
+            0 => Lane::PointToPoint,
+            1 => Lane::Collective,
+            2 => Lane::Creation,
+            3 => Lane::Partitioned,
+            4 => Lane::Window,
+            _ => Lane::File,
+        }
+    }
+
+    /// The same communicator's context for other traffic.
+    #[inline]
+    pub const fn with_lane(self, lane: Lane) -> Self {
+        Self([self.0[0] & !LANE_MASK | lane as u64, self.0[1]])
+    }
+
+    #[inline]
+    pub(crate) const fn is_signed(self) -> bool {
+        self.0[0] & LANE_MASK == Lane::Collective as u64
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#x}/{:?}", self.id(), self.lane())
+    }
+}
+
+/// What a message is matched by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Envelope {
+    pub context: Context,
+    /// The sender's rank in the communicator.
+    pub source: u32,
+    pub tag: i32,
+}
+
+/// The messages that a receive or probe accepts. `None` is a wildcard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pattern {
+    pub context: Context,
+    /// A rank in the communicator, and the process that it stands for.
+    pub source: Option<(u32, Peer)>,
+    pub tag: Option<i32>,
+}
+
+impl Pattern {
+    #[inline]
+    pub fn accepts(&self, envelope: &Envelope) -> bool {
+        self.context == envelope.context
+            && self.source.is_none_or(|(rank, _)| rank == envelope.source)
+            && self.tag.is_none_or(|tag| tag == envelope.tag)
+    }
+}
+
+/// What the sender of a collective's message believes the call to be. Only compared here.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Signature {
+    pub call: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Standard,
+    /// Completes only once a receive has matched.
+    Synchronous,
+}
+
+/// A message to send.
+#[derive(Clone, Copy, Debug)]
+pub struct Outgoing<'a> {
+    pub to: Peer,
+    pub envelope: Envelope,
+    /// Travels only on [`Lane::Collective`].
+    pub signature: Signature,
+    pub data: &'a Buffer,
+    pub mode: Mode,
+}
+
+impl<'a> Outgoing<'a> {
+    #[inline]
+    pub fn new(to: Peer, envelope: Envelope, data: &'a Buffer) -> Self {
+        Self { to, envelope, signature: Signature::default(), data, mode: Mode::Standard }
+    }
+}
+
+/// A message to receive.
+#[derive(Clone, Copy, Debug)]
+pub struct Incoming<'a> {
+    pub pattern: Pattern,
+    pub into: &'a Buffer,
+    /// On [`Lane::Collective`], a message with another signature or size is matched and dropped.
+    pub signature: Signature,
+    pub fold: Option<Fold>,
+}
+
+impl<'a> Incoming<'a> {
+    #[inline]
+    pub fn new(pattern: Pattern, into: &'a Buffer) -> Self {
+        Self { pattern, into, signature: Signature::default(), fold: None }
+    }
+}
+
+/// Makes a receive store `incoming op operand`, reading straight from the transport's buffer.
+///
+/// The receive's buffer is dense. Whoever makes a fold promises that `operand` is as long as that
+/// buffer and stays valid until the receive completes.
+#[derive(Clone, Copy, Debug)]
+pub struct Fold {
+    /// Takes any alignment, and an `out` that equals either input.
+    pub kernel: unsafe fn(left: *const u8, right: *const u8, out: *mut u8, bytes: usize),
+    /// The kernel is given whole elements of this size.
+    pub element: usize,
+    pub operand: *const u8,
+    pub incoming_is_left: bool,
+}
+
+// SAFETY: the operand is lent for the whole receive, whichever thread completes it.
+unsafe impl Send for Fold {}
+// SAFETY: a shared fold offers nothing but copies of its fields.
+unsafe impl Sync for Fold {}
+
+/// How an operation ended, or what a probe saw.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    pub source: u32,
+    pub tag: i32,
+    /// The bytes in the message.
+    pub sent: usize,
+    /// The bytes stored: fewer if the message was truncated or dropped.
+    pub received: usize,
+    /// The sender's.
+    pub signature: Signature,
+    pub cancelled: bool,
+}
+
+/// What a message says about itself.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Label {
+    pub envelope: Envelope,
+    pub signature: Signature,
+    pub size: usize,
+}
+
+impl Label {
+    /// How many bytes go into a buffer with this much room.
+    #[inline]
+    pub fn wanted(&self, room: usize, expected: &Signature) -> usize {
+        if !self.envelope.context.is_signed() {
+            self.size.min(room)
+        } else if self.signature == *expected && self.size == room {
+            room
+        } else {
+            0
+        }
+    }
+
+    #[inline]
+    pub fn status(&self, received: usize) -> Status {
+        let Self { envelope: Envelope { source, tag, .. }, signature, size } = *self;
+        Status { source, tag, sent: size, received, signature, cancelled: false }
+    }
+}
