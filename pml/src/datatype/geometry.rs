@@ -65,9 +65,31 @@ fn too_large(value: i128) -> Error {
     )
 }
 
+/// How the places of a type's blocks follow one another, from the most orderly to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Progression {
+    /// Each starts after the last has ended.
+    Ascending,
+    /// Some start within the span of the one before.
+    Overlapping,
+    /// Some start before the one before.
+    Backward,
+}
+
+impl Progression {
+    fn after(last: Option<Bounds>, next_start: i128) -> Self {
+        match last {
+            Some(last) if next_start < last.lower.at as i128 => Self::Backward,
+            Some(last) if next_start < last.upper.at as i128 => Self::Overlapping,
+            _ => Self::Ascending,
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Geometry {
     pub layout: Layout,
+    pub progression: Progression,
     /// `None` for a type with neither data nor marks, which has no effect on one that holds it.
     bounds: Option<Bounds>,
     true_bounds: Option<Bounds>,
@@ -76,7 +98,8 @@ pub(super) struct Geometry {
 
 impl Geometry {
     fn empty() -> Self {
-        Self { layout: Layout::run(0, 0), bounds: None, true_bounds: None, alignment: 1 }
+        let (layout, progression) = (Layout::run(0, 0), Progression::Ascending);
+        Self { layout, progression, bounds: None, true_bounds: None, alignment: 1 }
     }
 
     pub fn of(primitive: Primitive) -> Self {
@@ -92,7 +115,8 @@ impl Geometry {
         bounds.upper.marked = primitive == Primitive::Ub;
         let true_bounds =
             (primitive.size() > 0).then(|| Bounds::new(0, primitive.true_extent() as isize, false));
-        Self { layout, bounds: Some(bounds), true_bounds, alignment: primitive.alignment() }
+        let (progression, alignment) = (Progression::Ascending, primitive.alignment());
+        Self { layout, progression, bounds: Some(bounds), true_bounds, alignment }
     }
 
     pub fn lower_bound(&self) -> isize {
@@ -129,7 +153,13 @@ impl Geometry {
         fit(count as i128 * self.layout.size() as i128)?;
         let stride = if count == 1 { 0 } else { fit(stride)? };
         let last = (count - 1) as i128 * stride as i128;
-        self.moved(last.min(0), last.max(0), self.layout.clone().repeated(count, stride))
+        let layout = self.layout.clone().repeated(count, stride);
+        let mut whole = self.moved(last.min(0), last.max(0), layout)?;
+        if count > 1 {
+            let second = self.true_bounds().start as i128 + stride as i128;
+            whole.progression = self.progression.max(Progression::after(self.true_bounds, second));
+        }
+        Ok(whole)
     }
 
     pub fn shifted(&self, by: i128) -> Result<Self> {
@@ -142,14 +172,19 @@ impl Geometry {
     fn moved(&self, lower: i128, upper: i128, layout: Layout) -> Result<Self> {
         let moved = |bounds: Option<Bounds>| bounds.map(|it| it.moved(lower, upper)).transpose();
         let (bounds, true_bounds) = (moved(self.bounds)?, moved(self.true_bounds)?);
-        Ok(Self { layout, bounds, true_bounds, alignment: self.alignment })
+        Ok(Self { layout, bounds, true_bounds, ..*self })
     }
 
     /// The parts one after another.
     pub fn sequence(parts: impl IntoIterator<Item = Result<Geometry>>) -> Result<Self> {
         let (mut whole, mut layouts, mut size) = (Self::empty(), Vec::new(), 0);
+        let mut last = None;
         for part in parts {
             let part = part?;
+            if let Some(data) = part.true_bounds {
+                let step = Progression::after(last.replace(data), data.lower.at as i128);
+                whole.progression = whole.progression.max(part.progression).max(step);
+            }
             size = fit(size as i128 + part.layout.size() as i128)?;
             whole.bounds = Bounds::union(whole.bounds, part.bounds)?;
             whole.true_bounds = Bounds::union(whole.true_bounds, part.true_bounds)?;

@@ -3,7 +3,6 @@
 //! The constructors fold what they can, so that equal layouts tend to get the same, cheapest form
 //! however the user described them. Offsets wrap; `geometry` has checked that true ones fit.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 #[derive(Clone)]
@@ -143,105 +142,8 @@ impl Layout {
             && next.is_run()
             && self.displacement.wrapping_add_unsigned(self.size) == next.displacement
     }
-
-    /// The run that goes on from a packed offset.
-    fn run_at(&self, mut offset: usize) -> Run {
-        let (mut layout, mut at) = (self, 0isize);
-        let (start, len) = loop {
-            at = at.wrapping_add(layout.displacement);
-            match &layout.form {
-                Form::Run => break (0, layout.size),
-                Form::Repeat { stride, inner, .. } => {
-                    at = at.wrapping_add(strides(offset / inner.size, *stride));
-                    offset %= inner.size;
-                    layout = inner;
-                }
-                Form::Blocks { len, offsets } => {
-                    let start = offsets[offset / len];
-                    offset %= len;
-                    break (start, *len);
-                }
-                Form::Segments(list) => {
-                    let (index, before) = seek(list, offset);
-                    offset -= before;
-                    break (list[index].item, list[index].end - before);
-                }
-                Form::Sequence(list) => {
-                    let (index, before) = seek(list, offset);
-                    offset -= before;
-                    layout = &list[index].item;
-                }
-            }
-        };
-        Run { offset: at.wrapping_add(start).wrapping_add_unsigned(offset), len: len - offset }
-    }
 }
 
 fn are_equal_runs(parts: &[Layout]) -> bool {
     parts.iter().all(|part| part.is_run() && part.size == parts[0].size)
-}
-
-/// Contiguous bytes, at an offset from a buffer's base.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Run {
-    pub offset: isize,
-    pub len: usize,
-}
-
-/// The runs of an array of elements, with neighbours joined. See [`Datatype::runs`].
-///
-/// [`Datatype::runs`]: super::Datatype::runs
-#[derive(Clone)]
-pub struct Runs {
-    element: Layout,
-    extent: isize,
-    packed: Range<usize>,
-    /// The run at the start of `packed`, if it has been looked up.
-    ahead: Option<Run>,
-}
-
-impl Runs {
-    pub(super) fn new(mut element: Layout, extent: isize, mut packed: Range<usize>) -> Self {
-        if element.size == 0 {
-            packed = 0..0;
-        } else if element.is_run() && extent == element.size as isize {
-            element.size = usize::MAX;
-        }
-        Self { element, extent, packed, ahead: None }
-    }
-
-    fn peek(&mut self) -> Option<Run> {
-        if self.ahead.is_none() && !self.packed.is_empty() {
-            let (at, size) = (self.packed.start, self.element.size);
-            let run = self.element.run_at(at % size);
-            let offset = run.offset.wrapping_add(strides(at / size, self.extent));
-            self.ahead = Some(Run { offset, len: run.len.min(self.packed.len()) });
-        }
-        self.ahead
-    }
-
-    fn take_if(&mut self, wanted: impl FnOnce(&Run) -> bool) -> Option<Run> {
-        let run = self.peek().filter(wanted)?;
-        self.packed.start += run.len;
-        self.ahead.take()
-    }
-
-    /// The offset of the next byte, without the cost of finding where its run ends.
-    pub fn next_offset(&mut self) -> Option<isize> {
-        self.peek().map(|run| run.offset)
-    }
-}
-
-impl Iterator for Runs {
-    type Item = Run;
-
-    fn next(&mut self) -> Option<Run> {
-        let mut run = self.take_if(|_| true)?;
-        while let Some(next) =
-            self.take_if(|next| next.offset == run.offset.wrapping_add_unsigned(run.len))
-        {
-            run.len += next.len;
-        }
-        Some(run)
-    }
 }

@@ -13,6 +13,7 @@ mod geometry;
 mod layout;
 mod primitive;
 mod recipe;
+mod runs;
 mod signature;
 #[cfg(test)]
 mod tests;
@@ -27,9 +28,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use arrays::{Distribution, Order, Spread, Window};
 pub use fortran::NumberClass;
-pub use layout::{Run, Runs};
+pub use geometry::Progression;
 pub use primitive::{Family, Primitive, Scalar, Storage};
 pub use recipe::{Argument, Combiner, Recipe};
+pub use runs::{Run, Runs};
 pub use signature::{Tally, Unit};
 
 use crate::{Error, Result, error};
@@ -191,6 +193,11 @@ impl Datatype {
             Kind::Predefined(primitive) => primitive.size() == primitive.extent() || count == 0,
             Kind::Derived(derived) => derived.geometry.is_dense(count),
         }
+    }
+
+    /// The order of the data within one element.
+    pub fn progression(&self) -> Progression {
+        self.derived().map_or(Progression::Ascending, |derived| derived.geometry.progression)
     }
 
     /// The packed size of `count` elements, or the reason why they cannot be communicated.

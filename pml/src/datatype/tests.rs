@@ -65,6 +65,8 @@ proptest! {
         let span = bytes.iter().min().zip(bytes.iter().max()).map_or(0..0, |(a, b)| *a..b + 1);
         prop_assert_eq!(datatype.span(count), span);
         prop_assert_eq!(datatype.true_extent(), datatype.span(1).len() as isize);
+        let ascends = model.bytes(1).is_sorted_by(|a, b| a < b);
+        prop_assert_eq!(datatype.progression() == Progression::Ascending, ascends);
         let dense = bytes.windows(2).all(|pair| pair[1] == pair[0] + 1);
         let padded_pair = count == 1 && datatype.as_predefined().is_some();
         prop_assert!(datatype.is_dense(count) == dense || padded_pair);
