@@ -3,4 +3,5 @@
 pub mod binding;
 pub mod plan;
 pub mod planning;
+mod status;
 pub mod wrapper;

@@ -15,6 +15,7 @@ pub mod ranges;
 pub mod settings;
 pub mod spelling;
 mod sys;
+pub mod watch;
 mod wire;
 
 pub use agent::{Binder, Seating, serve_remotely};

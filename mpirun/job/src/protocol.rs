@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::plan::Program;
+use crate::watch::Word;
 use crate::wire::wire;
 
 /// Raised by any change to this file. Both ends compare it before their first frame.
@@ -130,6 +131,8 @@ wire! {
         Input { bytes: Vec<u8> },
         OutputTaken { bytes: u64 },
         Signal { signal: i32 },
+        /// From a world's judge to its watchers.
+        Question { world: WorldId, round: Round, question: u64 },
         /// Kill what is left of a spawned world, and forget it.
         Release { world: WorldId },
         /// Exit once the ranks have, and kill whatever is left after `grace`.
@@ -154,6 +157,8 @@ wire! {
         /// For the user's eyes.
         Note { text: String },
         Signalled { signal: i32 },
+        /// From a watcher to its world's judge.
+        Watched { world: WorldId, round: Round, word: Word },
         /// These hosts cannot be reached, or no longer. `why` names the one at fault.
         Lost { hosts: Vec<HostId>, why: String },
         /// The agent's last word.

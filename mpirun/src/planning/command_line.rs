@@ -15,6 +15,7 @@ use crate::plan::Output;
 #[derive(Default)]
 pub struct CommandLine {
     pub errand: Errand,
+    pub as_json: bool,
     pub programs: Vec<Segment>,
     /// The options read since the last `:`.
     pub current: Segment,
@@ -56,6 +57,8 @@ pub enum Errand {
     Help,
     Version,
     Settings,
+    /// Of the job with this process id, or of all.
+    Status(Option<u32>),
 }
 
 /// One program and the options that are its own.
@@ -120,6 +123,12 @@ impl Arguments {
 
     pub fn count(&mut self) -> Result<u32> {
         positive_count(&self.text()?)
+    }
+
+    /// The next argument, if it is a number.
+    pub fn optional_number(&mut self) -> Option<u32> {
+        let number = self.rest.front()?.to_str()?.parse().ok()?;
+        self.rest.pop_front().and(Some(number))
     }
 
     /// Puts the lines of the file that is named next in its place, with a `:` between each two.

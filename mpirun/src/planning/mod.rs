@@ -53,6 +53,13 @@ fn carry_out(arguments: Vec<OsString>) -> Result<ControlFlow<String, Plan>> {
     let text = match line.errand {
         Errand::Help => describe::HELP.into(),
         Errand::Version => describe::version(),
+        Errand::Status(pid) if line.programs.is_empty() => {
+            crate::status::report(pid, line.as_json)?
+        }
+        Errand::Status(_) => {
+            return Err("--status takes the process id of an mpirun, or nothing".into());
+        }
+        _ if line.as_json => return Err("--json goes with --status".into()),
         Errand::Settings => describe::settings(&planner::settings(&line, &Surroundings::here())?.0),
         Errand::DryRun => describe::placement(&plan_aloud(&line)?)?,
         Errand::Launch => {

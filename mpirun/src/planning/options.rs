@@ -35,6 +35,13 @@ options! { o;
     "help" | "h" => o.line.errand = Errand::Help,
     "version" | "V" | "info" => o.line.errand = Errand::Version,
     "settings" => o.line.errand = Errand::Settings,
+    "status" => o.line.errand = Errand::Status(o.arguments.optional_number()),
+    "json" => {
+        o.line.as_json = true;
+        if o.line.errand == Errand::Status(None) {
+            o.line.errand = Errand::Status(o.arguments.optional_number());
+        }
+    },
     "dry-run" | "do-not-launch" => o.line.errand = Errand::DryRun,
 
     "n" | "np" | "c" => o.line.current.count = Some(o.arguments.count()?),

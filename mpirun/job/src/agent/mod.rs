@@ -10,6 +10,7 @@ mod program;
 mod rank;
 mod tree;
 mod uplink;
+mod watching;
 mod world;
 
 use std::collections::BTreeMap;
@@ -117,6 +118,7 @@ impl Agent {
         self.ranks.values_mut().for_each(|rank| rank.watch(&mut poll, self.up.has_room()));
         self.signals.iter().for_each(|signals| poll.readable(signals.fd(), Event::Signal));
         poll.until(self.next_tick);
+        self.await_watchers(&mut poll);
         if let Phase::Finishing(deadline) = self.phase {
             poll.until(deadline);
         }
@@ -176,6 +178,9 @@ impl Agent {
             Order::Input { bytes } => self.ranks.values_mut().for_each(|rank| rank.feed(&bytes)),
             Order::OutputTaken { bytes } => self.up.make_room(bytes as usize),
             Order::Signal { signal } => self.ranks.values().for_each(|rank| rank.signal(signal)),
+            Order::Question { world, round, question } => {
+                self.question_ranks(world, round, question)
+            }
             Order::Release { world } => {
                 self.worlds.remove(&world);
                 self.ranks_of(world).for_each(|rank| rank.signal(libc::SIGKILL));
@@ -201,7 +206,7 @@ impl Agent {
             return;
         };
         match world.welcome(id.rank, round, link.reader()) {
-            Ok(()) => rank.attach(link),
+            Ok(board) => rank.attach(link, board),
             Err(error) => self.up.note(format!("cannot welcome rank {}: {error}", id.rank)),
         }
     }
@@ -258,6 +263,7 @@ impl Agent {
             self.tree.tick(tick);
             self.memory_killer.sample();
         }
+        self.run_watchers(now);
         self.tree.do_chores(now, &mut self.up);
         self.ranks.values_mut().for_each(|rank| rank.do_chores(now, &mut self.up));
         self.ranks.retain(|id, rank| self.worlds.contains_key(&id.world) || !rank.is_over());

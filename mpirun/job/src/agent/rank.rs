@@ -7,6 +7,7 @@ use std::io::ErrorKind;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Event, MemoryKiller, Uplink};
@@ -14,6 +15,8 @@ use crate::link::{Frame, Link};
 use crate::protocol::{Failure, FailureKind, FromRank, RankId, Report, Round, Stream};
 use crate::sys::process::{self, Pid};
 use crate::sys::{self, Poll, signals, socket};
+use crate::watch::report::words;
+use crate::watch::{Board, LastCall};
 
 const STREAMS: [Stream; 2] = [Stream::Output, Stream::Errors];
 const READ_SIZE: usize = 64 << 10;
@@ -35,6 +38,7 @@ pub(super) struct Rank {
     outputs: [Option<OwnedFd>; 2],
     feed: Option<Feed>,
     connection: Option<Connection>,
+    board: Option<Arc<Board>>,
     rounds: Round,
     mpi: Mpi,
     blame_at: Option<Instant>,
@@ -82,6 +86,7 @@ impl Rank {
             outputs,
             feed: feed.map(|pipe| Feed { pipe, pending: Vec::new(), has_ended: false }),
             connection: None,
+            board: None,
             rounds: 0,
             mpi: Mpi::NotStarted,
             blame_at: None,
@@ -181,7 +186,8 @@ impl Rank {
         self.connection.is_none().then_some(self.rounds)
     }
 
-    pub fn attach(&mut self, link: Link) {
+    pub fn attach(&mut self, link: Link, board: Arc<Board>) {
+        self.board = Some(board);
         let pid = socket::peer(link.reader()).ok().map(|peer| peer.pid).filter(|&pid| pid > 0);
         self.connection = Some(Connection { link, pid });
         self.rounds += 1;
@@ -273,8 +279,16 @@ impl Rank {
         self.fail(Failure { kind, status: process::shell_status(status).max(1), what }, up);
     }
 
-    fn fail(&mut self, failure: Failure, up: &mut Uplink) {
+    fn fail(&mut self, mut failure: Failure, up: &mut Uplink) {
         self.blame_at = None;
+        let last_call = self.board.as_ref().and_then(|board| board.last_call_of(self.id.rank));
+        // An error's own message names the call that it came from.
+        let is_news = |call: &LastCall| {
+            self.mpi == Mpi::Running || (self.mpi == Mpi::Aborted && call.has_returned)
+        };
+        if let Some(call) = last_call.filter(is_news) {
+            failure.what += &format!("; {}", words::last_call(&call));
+        }
         if !std::mem::replace(&mut self.has_failed, true) {
             self.drain(up);
             up.report(Report::Failed { rank: self.id, failure });

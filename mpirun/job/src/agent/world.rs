@@ -5,14 +5,18 @@ use std::collections::btree_map::Entry;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use super::program::{Executable, Refusal, explain_shortage, place_variables};
+use super::watching::Watching;
 use super::{Agent, Rank};
+use crate::attach::BOARD_FILE;
 use crate::contact::{self, Contact};
 use crate::link::Frame;
 use crate::protocol::{LAUNCHER_HOST, RankId, Round, ToRank, Welcome, WorldSpec};
 use crate::sys::process::{self, Launch};
 use crate::sys::{self, socket};
+use crate::watch::Board;
 
 /// Resolves a binding policy, in its text form, for the given ranks of the named host.
 pub type Binder = fn(policy: &str, host: &str, ranks: &[u32]) -> Result<Seating, String>;
@@ -34,22 +38,33 @@ pub(super) struct World {
     /// Each local rank, in ascending order, and its program.
     ranks: Vec<(u32, u32)>,
     shares: BTreeMap<Round, Share>,
+    pub watching: Option<Watching>,
 }
 
 /// What the ranks of one round share. It is kept only until each has it.
 struct Share {
     id: u64,
     files: Vec<OwnedFd>,
+    board: Arc<Board>,
     handed_out: usize,
 }
 
 impl World {
-    pub fn welcome(&mut self, rank: u32, round: Round, socket: BorrowedFd) -> io::Result<()> {
+    /// Returns the board on which the rank will post.
+    pub fn welcome(
+        &mut self,
+        rank: u32,
+        round: Round,
+        socket: BorrowedFd,
+    ) -> io::Result<Arc<Board>> {
         let share = match self.shares.entry(round) {
             Entry::Occupied(share) => share.into_mut(),
             Entry::Vacant(place) => {
                 let (id, files) = (sys::random_id()?, crate::attach::new_host_files()?);
-                place.insert(Share { id, files, handed_out: 0 })
+                let board =
+                    Arc::new(Board::open(files[BOARD_FILE].try_clone()?, self.common.local_size)?);
+                self.watching = Some(Watching::new(round, board.clone(), &self.common.host, rank));
+                place.insert(Share { id, files, board, handed_out: 0 })
             }
         };
         let local_rank = self.ranks.partition_point(|&(earlier, _)| earlier < rank);
@@ -63,11 +78,12 @@ impl World {
         };
         let files: Vec<_> = share.files.iter().map(AsFd::as_fd).collect();
         socket::send(socket, Frame::of(&ToRank::Welcome { welcome }).bytes(), &files)?;
+        let board = share.board.clone();
         share.handed_out += 1;
         if share.handed_out == self.ranks.len() {
             self.shares.remove(&round);
         }
-        Ok(())
+        Ok(board)
     }
 }
 
@@ -95,7 +111,7 @@ impl Agent {
             parent: spec.parent.clone(),
             ..Welcome::default()
         };
-        let world = World { common, ranks: ranks.clone(), shares: BTreeMap::new() };
+        let world = World { common, ranks: ranks.clone(), shares: BTreeMap::new(), watching: None };
         self.worlds.insert(spec.world, world);
 
         let refuse = |program: u32, (status, why)| {

@@ -6,6 +6,7 @@ mod foreign;
 mod pmi;
 mod pmix;
 mod services;
+mod watched;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -22,6 +23,7 @@ use services::OwnLauncher;
 use crate::contact::{self, Contact};
 use crate::error::{Context, bail};
 use crate::protocol::{FromRank, ToRank, Welcome};
+use crate::watch::{Phase, Post, WatchThread};
 use crate::wire::Wire;
 use crate::{Result, Settings, sys};
 
@@ -45,9 +47,11 @@ pub struct Member {
     pub card: Vec<u8>,
 }
 
-/// Makes the files that a host's ranks share. The first is the [`HostMemory`].
+pub(crate) const BOARD_FILE: usize = 1;
+
+/// Makes the files that a host's ranks share: the [`HostMemory`] and the status board.
 pub(crate) fn new_host_files() -> io::Result<Vec<OwnedFd>> {
-    [c"candor-messages"].into_iter().map(sys::memory_file).collect()
+    [c"candor-messages", c"candor-board"].into_iter().map(sys::memory_file).collect()
 }
 
 /// This process's membership of a job. It is `Send + Sync`.
@@ -55,6 +59,9 @@ pub struct Job {
     settings: Settings,
     place: Welcome,
     host_files: Vec<OwnedFd>,
+    post: Post,
+    /// `Some(None)` if it could not be started.
+    watch_thread: Mutex<Option<Option<WatchThread>>>,
     starter: Starter,
     /// Serves spawns and names where mpirun does not.
     own_launcher: Mutex<Option<OwnLauncher>>,
@@ -109,7 +116,7 @@ impl Job {
     pub fn attach() -> Result<Self> {
         let (settings, given) = Settings::from_env().context("bad setting")?;
         // mpirun hides other launchers' variables from its ranks, so if they are here they are newer.
-        let (starter, place, host_files) = if let Some(foreign) = Foreign::detect(&settings)? {
+        let (starter, place, mut host_files) = if let Some(foreign) = Foreign::detect(&settings)? {
             let (place, files) = foreign.join()?;
             (Starter::Foreign(foreign), place, files)
         } else if let Some(contact) = std::env::var_os(contact::VARIABLE) {
@@ -121,8 +128,19 @@ impl Job {
         if place.rank == 0 && !matches!(starter, Starter::Mpirun(_)) {
             given.warnings.iter().for_each(|warning| sys::complain(warning));
         }
-        let (own_launcher, is_finalized) = Default::default();
-        Ok(Self { settings, place, host_files, starter, own_launcher, is_finalized })
+        let board = (host_files.len() > BOARD_FILE).then(|| host_files.remove(BOARD_FILE));
+        let post = watched::take_post(board, &place).context("cannot open the status board")?;
+        let (watch_thread, own_launcher, is_finalized) = Default::default();
+        Ok(Self {
+            settings,
+            place,
+            host_files,
+            post,
+            watch_thread,
+            starter,
+            own_launcher,
+            is_finalized,
+        })
     }
 
     pub fn id(&self) -> u64 {
@@ -196,6 +214,7 @@ impl Job {
     /// Tells the launcher that this process may now exit. Without mpirun, it first waits for the
     /// ranks that this process has spawned.
     pub fn finalized(&self) {
+        self.stop_watching();
         self.stop_own_launcher(None);
         self.is_finalized.store(true, Ordering::Relaxed);
         match &self.starter {
@@ -209,6 +228,7 @@ impl Job {
 
     /// Takes [`Job::finalized`] back, when a new session starts.
     pub fn resumed(&self) {
+        self.post.set_phase(Phase::Running);
         if let (true, Starter::Mpirun(connection)) =
             (self.is_finalized.swap(false, Ordering::Relaxed), &self.starter)
         {
@@ -227,6 +247,7 @@ impl Job {
     }
 
     fn end(&self, code: i32, message: &str, bereaved: bool) -> ! {
+        self.post.set_phase(Phase::Aborted);
         sys::flush_c_streams();
         // An exit status keeps eight bits, and 256 must not look like success.
         let status = if code != 0 && code as u8 == 0 { 1 } else { code as u8 };

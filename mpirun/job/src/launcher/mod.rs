@@ -4,6 +4,7 @@ mod console;
 mod entry;
 mod hosts;
 mod input;
+mod judging;
 mod lines;
 mod names;
 mod spawn;
@@ -34,7 +35,7 @@ use crate::sys::{self, Poll};
 
 /// Exit statuses of the launcher's own.
 const FAILED: u8 = 1;
-const TIMED_OUT: u8 = 124;
+const TIMED_OUT: u8 = crate::watch::STALL_STATUS;
 const HOST_LOST: u8 = 255;
 
 /// From SIGTERM to SIGKILL when we end a job; also how long the ranks' helpers may outlive them.
@@ -143,6 +144,8 @@ impl Launcher {
         if self.status.is_none() {
             poll.until(self.verdict.due());
             poll.until(self.time_limit.map(|(end, _)| end));
+            let judges = self.worlds.values().filter_map(|world| world.judging.as_ref());
+            judges.for_each(|judging| poll.until(judging.judge.next_turn()));
             self.worlds.values().for_each(|world| poll.until(world.next_alarm(&self.settings)));
         }
         poll
@@ -215,6 +218,7 @@ impl Launcher {
                 let whom = format!("the agent on {}", self.hosts.name(host));
                 self.interrupt(signal, &whom);
             }
+            Report::Watched { world, round, word } => self.on_word(world, round, word),
             Report::Lost { hosts, why } => self.on_lost(&hosts, &why),
             Report::Finished => {
                 self.root = None;
@@ -299,6 +303,9 @@ impl Launcher {
 
     fn do_chores(&mut self, now: Instant) {
         if self.status.is_none() {
+            self.run_judges(now);
+        }
+        if self.status.is_none() {
             self.consider_ending(now);
         }
         for (host, bytes) in self.console.flush(now) {
@@ -318,6 +325,10 @@ impl Launcher {
         } else if self.worlds.is_empty() && self.client.is_none() {
             self.end(0, None, KILL_GRACE);
         } else if let Some((_, limit)) = self.time_limit.filter(|&(end, _)| now >= end) {
+            if self.awaits_last_words() {
+                self.time_limit = Some((now + Duration::from_millis(50), limit));
+                return;
+            }
             self.fail(TIMED_OUT, &format!("the job has run into its timeout of {}", limit.spell()));
             self.leave_at = Some(now + KILL_GRACE + FAREWELL);
         } else {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use super::judging::Judging;
 use super::{Asker, FAILED, HOST_LOST, Launcher, TIMED_OUT};
 use crate::Settings;
 use crate::protocol::{
@@ -15,7 +16,8 @@ pub(super) struct World {
     /// Each rank's.
     hosts: Vec<HostId>,
     /// What follows a rank's number, if the world was spawned.
-    title: String,
+    pub title: String,
+    pub judging: Option<Judging>,
     /// Who spawned it, until all its ranks have called in.
     spawner: Option<Asker>,
     gone: BTreeSet<u32>,
@@ -31,6 +33,10 @@ struct Exchange {
 }
 
 impl World {
+    pub fn size(&self) -> u32 {
+        self.hosts.len() as u32
+    }
+
     /// Whether every rank has exited or is waiting to be ended.
     pub fn has_settled(&self) -> bool {
         self.gone.len() + self.failed.len() == self.hosts.len()
@@ -70,8 +76,9 @@ impl Launcher {
             (Some(_), Some(program)) => format!(" of the spawned {}", program.executable.display()),
             _ => String::new(),
         };
-        let (gone, failed, exchanges) = Default::default();
-        self.worlds.insert(spec.world, World { hosts, title, spawner, gone, failed, exchanges });
+        let (judging, gone, failed, exchanges) = Default::default();
+        let world = World { hosts, title, judging, spawner, gone, failed, exchanges };
+        self.worlds.insert(spec.world, world);
         self.order(None, Order::Start { spec: Box::new(spec) });
     }
 

@@ -1,0 +1,88 @@
+//! A rank's ties to whoever watches it.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use super::{Job, Starter, lock};
+use crate::protocol::Welcome;
+use crate::sys;
+use crate::watch::report::words;
+use crate::watch::{Board, Courier, Phase, Post, WatchThread};
+
+/// A rank that could not get its host's files has a board to itself.
+pub(super) fn take_post(board: Option<OwnedFd>, place: &Welcome) -> io::Result<Post> {
+    let file = board.map_or_else(|| sys::memory_file(c"candor-board"), Ok)?;
+    Ok(Board::open(file, place.local_size)?.post(place.local_rank, place.rank))
+}
+
+impl Job {
+    /// This rank's slot on its host's status board.
+    #[inline]
+    pub fn post(&self) -> &Post {
+        &self.post
+    }
+
+    /// Whether this rank is to run its host's watcher, and that must talk to other hosts.
+    pub fn needs_courier(&self) -> bool {
+        self.runs_watcher() && self.spans_hosts()
+    }
+
+    fn runs_watcher(&self) -> bool {
+        matches!(self.starter, Starter::Foreign(_)) && self.place.local_rank == 0
+    }
+
+    /// Ends start-up. Under another launcher, the host's lowest rank begins to watch.
+    pub fn begin_watching(&'static self, courier: Option<Box<dyn Courier>>) {
+        self.post.set_phase(Phase::Running);
+        if self.runs_watcher() {
+            self.start_watch_thread(courier);
+        }
+    }
+
+    /// For a rank that has been waiting a while.
+    pub fn see_to_watching(&'static self) {
+        match self.starter {
+            Starter::Mpirun(_) => {}
+            // Only the others can notice that the watcher's own rank has died.
+            Starter::Foreign(_) => self.end_if_bereft(1),
+            // Most programs that run alone never wait, and so never get a thread.
+            Starter::Nobody => self.start_watch_thread(None),
+        }
+    }
+
+    fn start_watch_thread(&'static self, courier: Option<Box<dyn Courier>>) {
+        lock(&self.watch_thread).get_or_insert_with(|| {
+            let complain = |why: &_| sys::complain(&format!("cannot watch for deadlocks: {why}"));
+            WatchThread::start(self, courier).inspect_err(complain).ok()
+        });
+    }
+
+    pub(super) fn stop_watching(&self) {
+        self.post.set_phase(Phase::Finalized);
+        let thread = lock(&self.watch_thread).take();
+        thread.flatten().into_iter().for_each(WatchThread::stop);
+    }
+
+    /// Ends the job if one of the host's first `ranks` has died, which other launchers may overlook.
+    pub(crate) fn end_if_bereft(&self, ranks: usize) {
+        if let Some(dead) = self.post.board().claim_casualty(ranks) {
+            let (rank, host) = (dead.rank, self.host_name());
+            let last = dead
+                .last_call
+                .map_or(String::new(), |call| format!("; {}", words::last_call(&call)));
+            let how = "crashed, was killed or exited without calling MPI_Finalize";
+            self.end_unaided(1, &format!("rank {rank} on {host} {how}{last}"));
+        }
+    }
+
+    /// Ends a job that has no mpirun, with a report that blames no rank in particular.
+    pub(crate) fn end_unaided(&self, status: u8, report: &str) -> ! {
+        self.post.set_phase(Phase::Aborted);
+        sys::complain(report);
+        sys::flush_c_streams();
+        if let Starter::Foreign(foreign) = &self.starter {
+            foreign.abort(status, report.lines().next().unwrap_or_default());
+        }
+        sys::exit_now(status)
+    }
+}

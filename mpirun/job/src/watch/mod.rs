@@ -1,0 +1,43 @@
+//! Never hang silently.
+//!
+//! ```text
+//! rank ── marks, testimony ──► Board ──► Watcher ── Word ──► Judge ──► report
+//!      ◄────── question ──────       ◄──         ◄─ question ─
+//! ```
+//!
+//! Each host has a [`Board`] in shared memory and a [`Watcher`] that reads it. The job has one
+//! [`Judge`]. Neither does any waiting or knows how its words travel, so the same two serve in
+//! `mpirun` and, under another launcher, on a thread of a rank.
+
+mod board;
+pub mod desk;
+mod judge;
+mod marks;
+mod page;
+pub mod report;
+mod sites;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+mod thread;
+mod verdict;
+mod watcher;
+
+use std::time::Duration;
+
+pub use board::{Board, Phase, Post};
+pub(crate) use judge::{Action, Judge};
+pub use marks::{CallId, Marks};
+pub use sites::{Site, Sites};
+pub use snapshot::*;
+pub use thread::Courier;
+pub(crate) use thread::WatchThread;
+pub(crate) use watcher::{Watcher, Word};
+
+/// The exit status of a job that was proven to be deadlocked.
+pub const DEADLOCK_STATUS: u8 = 86;
+/// The exit status of a job that a time limit ended, as `timeout` has it.
+pub const STALL_STATUS: u8 = 124;
+
+/// How often watchers and the judge look, while nothing is amiss.
+const TURN: Duration = Duration::from_millis(200);
