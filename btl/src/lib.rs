@@ -4,10 +4,15 @@
 //! stable API.
 
 mod contract;
+mod network;
+mod own;
 mod peer;
+mod sm;
 pub mod tcp;
 
 pub use contract::{
     Body, Capabilities, DirectAccess, FIRST_PIECE, Memory, Packet, Sent, Sink, Sleeper, Transport,
 };
+pub use network::{Network, NetworkSetup, Route};
 pub use peer::{Peer, ProcessId};
+pub use sm::HostMemory;

@@ -30,7 +30,7 @@ impl Tcp {
 
     /// There is a packet for a peer to which no connection is open.
     #[cold]
-    pub(super) fn want(&mut self, peer: Peer) {
+    pub fn want(&mut self, peer: Peer) {
         let Some(Some(contact)) = self.contacts.get(peer.index()) else {
             return self.losses.push((peer, "no TCP address is known for the peer".into()));
         };

@@ -1,0 +1,195 @@
+//! All of a process's transports as one, with the choice among them for each peer.
+
+mod route;
+mod sleep;
+mod transport;
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::OwnedFd;
+
+use crate::own::Own;
+use crate::sm::{self, HostMemory, SharedMemory};
+use crate::tcp::{self, Tcp};
+use crate::{Peer, ProcessId};
+pub use route::Route;
+use route::{Path, Unshared};
+pub(crate) use sleep::timespec;
+
+/// A card begins with the shared-memory part, which is all zero if there is none.
+const SHARED_CARD: usize = size_of::<sm::Card>();
+
+pub struct NetworkSetup {
+    pub me: ProcessId,
+    /// The number of ranks in the job.
+    pub size: u32,
+    pub secret: [u8; 32],
+    pub host_memory: Option<HostMemory>,
+    pub allow_sm: bool,
+    pub allow_tcp: bool,
+    pub spans_hosts: bool,
+    pub single_copy: bool,
+    pub tcp: tcp::Config,
+}
+
+pub struct Network {
+    paths: Vec<Path>,
+    shared: Option<SharedMemory>,
+    own: Own,
+    tcp: Option<Box<Tcp>>,
+    /// Polls that may still skip TCP, because shared memory is busy.
+    tcp_skips: u32,
+    /// Peers that something was sent to, and that no transport reaches.
+    unreachable: Vec<Peer>,
+    /// Ends a sleep that watches sockets.
+    alarm: Option<OwnedFd>,
+    me: ProcessId,
+    secret: [u8; 32],
+    host: String,
+    allow_sm: bool,
+    /// `None` if the user has ruled TCP out.
+    tcp_config: Option<tcp::Config>,
+    /// Why TCP could not be opened when a peer turned out to need it.
+    tcp_failure: Option<io::Error>,
+    /// The job does not know this process's port, so it must call those who need TCP.
+    calls_first: bool,
+    ids: Vec<ProcessId>,
+    strangers: HashMap<ProcessId, Peer>,
+}
+
+impl Network {
+    pub fn open(setup: NetworkSetup) -> io::Result<Self> {
+        let memory = setup.host_memory.filter(|memory| setup.allow_sm && memory.slots > 1);
+        let all_share = memory.as_ref().map_or(1, |memory| memory.slots) == setup.size;
+        let open = |memory| {
+            SharedMemory::open(memory, setup.single_copy).map_err(|why| {
+                let remedy = "raise `ulimit -v` and `ulimit -f`, or run with `--mca btl tcp,self`";
+                io::Error::new(why.kind(), format!("cannot map shared memory ({why}); {remedy}"))
+            })
+        };
+        let mut network = Self {
+            paths: Vec::new(),
+            shared: memory.map(open).transpose()?,
+            own: Own::default(),
+            tcp: None,
+            tcp_skips: 0,
+            unreachable: Vec::new(),
+            alarm: None,
+            me: setup.me,
+            secret: setup.secret,
+            host: String::new(),
+            allow_sm: setup.allow_sm,
+            tcp_config: setup.allow_tcp.then_some(setup.tcp),
+            tcp_failure: None,
+            calls_first: false,
+            ids: Vec::new(),
+            strangers: HashMap::new(),
+        };
+        if setup.allow_tcp && (setup.spans_hosts || !all_share) {
+            network.open_tcp()?;
+        }
+        Ok(network)
+    }
+
+    fn open_tcp(&mut self) -> io::Result<&mut Tcp> {
+        let tcp = match (self.tcp.take(), &self.tcp_config) {
+            (Some(tcp), _) => tcp,
+            (None, Some(config)) => {
+                self.alarm = Some(sleep::new_alarm()?);
+                let mut tcp = Tcp::open(self.me, self.secret, config.clone())?;
+                tcp.introduce(Peer(self.me.rank), self.me, &self.host, &[], &self.secret);
+                Box::new(tcp)
+            }
+            (None, None) => {
+                return Err(io::Error::other("the `btl` setting rules out `tcp`; add it"));
+            }
+        };
+        Ok(self.tcp.insert(tcp))
+    }
+
+    /// What another process needs to reach this one.
+    pub fn card(&self) -> Vec<u8> {
+        let shared = self.shared.as_ref().map(SharedMemory::card).unwrap_or_default();
+        let mut card: Vec<u8> = shared.iter().flat_map(|word| word.to_le_bytes()).collect();
+        card.extend(self.tcp.iter().flat_map(|tcp| tcp.card()));
+        card
+    }
+
+    /// Lets processes of other jobs connect, and returns the card for them.
+    pub fn listen(&mut self) -> io::Result<Vec<u8>> {
+        self.open_tcp()?.listen_to_network()?;
+        Ok(self.card())
+    }
+
+    /// Records how to reach a process, whose job has this secret. The ranks of the own job come
+    /// first, in order. A process may be introduced again, and keeps its number and transport.
+    pub fn introduce(&mut self, id: ProcessId, host: &str, card: &[u8], secret: &[u8; 32]) -> Peer {
+        let (shared_card, tcp_card) = card.split_at(SHARED_CARD.min(card.len()));
+        let next = Peer(self.ids.len() as u32);
+        let peer = match id.job == self.me.job {
+            true => Peer(id.rank),
+            false => *self.strangers.entry(id).or_insert(next),
+        };
+        if peer == next {
+            let path = self.choose(peer, id, shared_card);
+            self.ids.push(id);
+            self.paths.push(path);
+        }
+        if id == self.me {
+            self.host = host.into();
+        }
+        match self.paths[peer.index()] {
+            Path::Shared(_) => {}
+            Path::Own => {
+                self.tcp.iter_mut().for_each(|tcp| tcp.introduce(peer, id, host, &[], secret))
+            }
+            Path::Tcp(_) => {
+                // The peer found no shared memory, which nobody here knew when cards were made.
+                let unlisted = self.tcp.is_none() || self.calls_first;
+                self.calls_first = unlisted && id.job == self.me.job;
+                let calls_first = self.calls_first;
+                match self.open_tcp() {
+                    Ok(tcp) => {
+                        tcp.introduce(peer, id, host, tcp_card, secret);
+                        if calls_first {
+                            tcp.want(peer);
+                        }
+                    }
+                    Err(why) => self.tcp_failure = Some(why),
+                }
+            }
+        }
+        peer
+    }
+
+    fn choose(&mut self, peer: Peer, id: ProcessId, shared_card: &[u8]) -> Path {
+        if id == self.me {
+            return Path::Own;
+        }
+        let mut card = sm::Card::default();
+        for (word, bytes) in card.iter_mut().zip(shared_card.as_chunks().0) {
+            *word = u64::from_le_bytes(*bytes);
+        }
+        match self.shared.as_mut().and_then(|shared| shared.introduce(peer, card)) {
+            Some(slot) => Path::Shared(slot as u32),
+            None if id.job != self.me.job => Path::Tcp(Unshared::OtherJob),
+            None if !self.allow_sm => Path::Tcp(Unshared::RuledOut),
+            None => Path::Tcp(Unshared::OtherMemory),
+        }
+    }
+
+    pub fn id_of(&self, peer: Peer) -> ProcessId {
+        self.ids[peer.index()]
+    }
+
+    pub fn route(&self, peer: Peer) -> Route {
+        Route(self.paths[peer.index()])
+    }
+
+    /// Says goodbye to the peers that would otherwise take this process's end for a failure.
+    pub fn close(&mut self) {
+        if let Some(tcp) = &mut self.tcp {
+            tcp.close();
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Which transport reaches a peer, and why.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Path {
+    Own,
+    Shared(u32),
+    Tcp(Unshared),
+}
+
+/// Why shared memory does not reach a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unshared {
+    RuledOut,
+    OtherMemory,
+    OtherJob,
+}
+
+impl fmt::Display for Unshared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::RuledOut => "the `btl` setting rules out shared memory",
+            Self::OtherMemory => "no memory is shared, as between hosts or containers",
+            Self::OtherJob => "the peer belongs to another job",
+        })
+    }
+}
+
+/// The transport to one peer. It prints with the reason for the choice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route(pub(super) Path);
+
+impl Route {
+    /// As the `btl` setting spells it.
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            Path::Own => "self",
+            Path::Shared(_) => "sm",
+            Path::Tcp(_) => "tcp",
+        }
+    }
+
+    pub fn shares_memory(self) -> bool {
+        matches!(self.0, Path::Own | Path::Shared(_))
+    }
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Path::Own => f.write_str("self"),
+            Path::Shared(_) => f.write_str("sm, because both have the host's shared memory"),
+            Path::Tcp(why) => write!(f, "tcp, because {why}"),
+        }
+    }
+}

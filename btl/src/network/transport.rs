@@ -1,0 +1,153 @@
+//! Hands each call to the transport that reaches the peer.
+
+use std::io;
+
+use super::Network;
+use super::route::Path;
+use super::sleep::Sleep;
+use crate::own::Own;
+use crate::sm::SharedMemory;
+use crate::{Body, Capabilities, DirectAccess, Packet, Peer, Sent, Sink, Transport};
+
+/// While shared memory is busy, TCP's system call is made on one poll in this many.
+const TCP_SKIPS: u32 = 16;
+
+impl Transport for Network {
+    type Sleeper = Sleep;
+
+    #[inline(always)]
+    fn send<B: Body + ?Sized>(&mut self, to: Peer, packet: &Packet<B>, cursor: usize) -> Sent {
+        match self.neighbour(to) {
+            Some((shared, slot)) => shared.send(slot, packet, cursor),
+            None => self.send_unshared(to, packet, cursor),
+        }
+    }
+
+    #[inline]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let happened = self.shared.as_mut().is_some_and(|shared| shared.poll(sink));
+        if self.tcp.is_none() && self.own.is_empty() && self.unreachable.is_empty() {
+            return happened;
+        }
+        self.poll_unshared(sink, happened)
+    }
+
+    #[inline(always)]
+    fn take_next(&mut self, from: Peer, take: impl FnOnce(u8, &[u8]) -> bool) -> Option<bool> {
+        match (self.paths[from.index()], &mut self.shared, &mut self.tcp) {
+            (Path::Shared(slot), Some(shared), _) => shared.take_next(slot as usize, take),
+            (Path::Tcp(_), _, Some(tcp)) => tcp.take_next(from, take),
+            _ => Some(false),
+        }
+    }
+
+    fn capabilities(&self, peer: Peer) -> Capabilities {
+        match (self.paths[peer.index()], &self.shared, &self.tcp) {
+            (Path::Shared(_), Some(shared), _) => shared.capabilities(),
+            (Path::Tcp(_), _, Some(tcp)) => tcp.capabilities(peer),
+            _ => Own::CAPABILITIES,
+        }
+    }
+
+    fn direct(&mut self, peer: Peer) -> Option<&mut dyn DirectAccess> {
+        let possible = match self.neighbour(peer) {
+            Some((shared, slot)) => shared.can_copy_directly(slot),
+            None => self.paths[peer.index()] == Path::Own,
+        };
+        possible.then_some(self)
+    }
+
+    fn is_connecting(&self) -> bool {
+        self.tcp.as_ref().is_some_and(|tcp| tcp.is_connecting())
+    }
+
+    fn arm(&mut self) -> Sleep {
+        self.prepare_to_sleep()
+    }
+
+    fn disarm(&mut self) {
+        self.after_sleep();
+    }
+
+    fn interrupt(&mut self) {
+        self.end_sleep();
+    }
+}
+
+impl Network {
+    #[inline(always)]
+    fn neighbour(&mut self, peer: Peer) -> Option<(&mut SharedMemory, usize)> {
+        match self.paths[peer.index()] {
+            Path::Shared(slot) => Some((self.shared.as_mut()?, slot as usize)),
+            _ => None,
+        }
+    }
+
+    #[inline(never)]
+    fn send_unshared<B: Body + ?Sized>(
+        &mut self,
+        to: Peer,
+        packet: &Packet<B>,
+        cursor: usize,
+    ) -> Sent {
+        match (self.paths[to.index()], &mut self.tcp) {
+            (Path::Own, _) => self.own.send(packet),
+            (_, Some(tcp)) => tcp.send(to, packet, cursor),
+            (_, None) => {
+                self.unreachable.push(to);
+                Sent::Until(0)
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn poll_unshared(&mut self, sink: &mut impl Sink, busy: bool) -> bool {
+        let mut happened = busy || !self.own.is_empty() || !self.unreachable.is_empty();
+        if !self.own.is_empty() {
+            self.own.deliver(Peer(self.me.rank), sink);
+        }
+        while let Some(peer) = self.unreachable.pop() {
+            if let (Path::Tcp(unshared), Some(why)) = (self.paths[peer.index()], &self.tcp_failure)
+            {
+                let peer_id = self.id_of(peer);
+                sink.lost(peer, format!("no transport reaches {peer_id}: {unshared}, and {why}"));
+            }
+        }
+        if busy && self.tcp_skips > 0 {
+            self.tcp_skips -= 1;
+        } else if let Some(tcp) = &mut self.tcp {
+            self.tcp_skips = TCP_SKIPS;
+            happened |= tcp.poll(sink);
+        }
+        happened
+    }
+}
+
+/// The peer is a neighbour or else this process, which does both halves of a copy itself.
+impl DirectAccess for Network {
+    fn get(&mut self, peer: Peer, address: u64, into: &mut [u8]) -> io::Result<()> {
+        if let Some((shared, slot)) = self.neighbour(peer) {
+            return shared.get(slot, address, into);
+        }
+        // SAFETY: this process announced the address, for a send that is still under way.
+        unsafe { std::ptr::copy(address as *const u8, into.as_mut_ptr(), into.len()) };
+        Ok(())
+    }
+
+    fn put(&mut self, peer: Peer, address: u64, data: &[u8]) -> io::Result<()> {
+        let (shared, slot) = self.neighbour(peer).ok_or(io::ErrorKind::Unsupported)?;
+        shared.put(slot, address, data)
+    }
+
+    fn offer(&mut self, peer: Peer) -> u64 {
+        self.neighbour(peer).map_or(0, |(shared, slot)| shared.offer(slot))
+    }
+
+    fn withdraw(&mut self, peer: Peer, ticket: u64) -> bool {
+        self.neighbour(peer).is_none_or(|(shared, slot)| shared.withdraw(slot, ticket))
+    }
+
+    fn accept(&mut self, peer: Peer, ticket: u64) -> bool {
+        self.neighbour(peer).is_some_and(|(shared, slot)| shared.accept(slot, ticket))
+    }
+}

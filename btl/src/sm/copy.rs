@@ -1,0 +1,31 @@
+//! Copies into shared memory.
+
+/// Copies a few bytes without a call.
+#[inline(always)]
+pub fn short(into: &mut [u8], from: &[u8]) {
+    #[inline(always)]
+    fn both_ends<const N: usize>(into: &mut [u8], from: &[u8]) {
+        let tail = from.len() - N;
+        into[..N].copy_from_slice(&from[..N]);
+        into[tail..][..N].copy_from_slice(&from[tail..][..N]);
+    }
+    assert_eq!(into.len(), from.len());
+    match from.len() {
+        0 => {}
+        4..8 => both_ends::<4>(into, from),
+        8..=16 => both_ends::<8>(into, from),
+        17..=32 => both_ends::<16>(into, from),
+        33..=64 => both_ends::<32>(into, from),
+        _ => into.copy_from_slice(from),
+    }
+}
+
+#[inline(always)]
+pub fn into_record(into: &mut [u8], from: &[u8]) {
+    short(into, from);
+}
+
+#[inline]
+pub fn into_chunk(into: &mut [u8], from: &[u8]) {
+    into.copy_from_slice(from);
+}

@@ -1,0 +1,104 @@
+//! Single copies, straight between two processes' memory.
+
+use std::io;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
+
+use super::SharedMemory;
+use super::ring::Storage;
+
+/// What proves that a pid means the same process on both sides, and that it may be read.
+#[derive(Clone, Copy, Default)]
+pub struct Proof {
+    /// Zero if the process wants no single copies.
+    pub pid: u64,
+    pub address: u64,
+    pub nonce: u64,
+}
+
+impl Proof {
+    /// `nonce` must stay where it is.
+    pub fn of_this_process(nonce: &u64) -> Self {
+        // Under Yama, only the launcher's descendants may then read this process. It fails where
+        // there is no Yama, and so no need.
+        // SAFETY: neither call takes a pointer.
+        unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::getppid() as libc::c_ulong, 0, 0, 0) };
+        let address = std::ptr::from_ref(nonce).expose_provenance() as u64;
+        Self { pid: std::process::id().into(), address, nonce: *nonce }
+    }
+
+    fn holds(&self) -> bool {
+        let mut seen = [0; 8];
+        self.pid != 0
+            && read(self.pid, self.address, &mut seen).is_ok()
+            && u64::from_ne_bytes(seen) == self.nonce
+    }
+}
+
+type Call = unsafe extern "C" fn(
+    libc::pid_t,
+    *const libc::iovec,
+    libc::c_ulong,
+    *const libc::iovec,
+    libc::c_ulong,
+    libc::c_ulong,
+) -> isize;
+
+/// # Safety
+/// `len` bytes at `here` must be valid for what `call` does to them.
+unsafe fn copy(call: Call, pid: u64, here: *mut u8, there: u64, len: usize) -> io::Result<()> {
+    let mut done = 0;
+    // The kernel moves at most 2 GiB at a time.
+    while done < len {
+        let span = |start: *mut u8| libc::iovec {
+            iov_base: start.wrapping_add(done).cast(),
+            iov_len: len - done,
+        };
+        // SAFETY: the caller vouches for the local span, and the kernel checks the other.
+        match unsafe { call(pid as libc::pid_t, &span(here), 1, &span(there as *mut u8), 1, 0) } {
+            ..=0 => return Err(io::Error::last_os_error()),
+            bytes => done += bytes as usize,
+        }
+    }
+    Ok(())
+}
+
+fn read(pid: u64, address: u64, into: &mut [u8]) -> io::Result<()> {
+    // SAFETY: the slice is writable.
+    unsafe { copy(libc::process_vm_readv, pid, into.as_mut_ptr(), address, into.len()) }
+}
+
+impl SharedMemory {
+    /// Tries it the first time.
+    pub fn can_copy_directly(&mut self, slot: usize) -> bool {
+        let neighbour = &mut self.neighbours[slot];
+        self.proof.pid != 0 && *neighbour.readable.get_or_insert_with(|| neighbour.proof.holds())
+    }
+
+    pub fn get(&self, slot: usize, address: u64, into: &mut [u8]) -> io::Result<()> {
+        read(self.neighbours[slot].proof.pid, address, into)
+    }
+
+    pub fn put(&self, slot: usize, address: u64, data: &[u8]) -> io::Result<()> {
+        let pid = self.neighbours[slot].proof.pid;
+        // SAFETY: this call only reads the slice.
+        unsafe { copy(libc::process_vm_writev, pid, data.as_ptr().cast_mut(), address, data.len()) }
+    }
+
+    pub fn offer(&mut self, slot: usize) -> u64 {
+        self.offers += 1;
+        self.neighbours[slot].inlet.storage.signals().offer.0.store(self.offers, Release);
+        self.offers
+    }
+
+    pub fn withdraw(&self, slot: usize, ticket: u64) -> bool {
+        close_offer(&self.neighbours[slot].inlet.storage, ticket)
+    }
+
+    pub fn accept(&self, slot: usize, ticket: u64) -> bool {
+        close_offer(&self.neighbours[slot].outlet.writer.storage, ticket)
+    }
+}
+
+fn close_offer(ring: &impl Storage, ticket: u64) -> bool {
+    ring.signals().offer.0.compare_exchange(ticket, 0, AcqRel, Relaxed).is_ok()
+}

@@ -1,0 +1,1 @@
+//! A model of the ring and its wake-up.

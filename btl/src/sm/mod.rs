@@ -1,0 +1,124 @@
+//! Shared memory between the ranks of one host, which are *neighbours* and known by their *slot*.
+
+mod bell;
+mod copy;
+mod direct;
+mod inlet;
+#[cfg(all(test, loom))]
+mod loom;
+mod outlet;
+mod record;
+mod ring;
+mod segment;
+mod sync;
+mod wake;
+
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixDatagram;
+use std::sync::Arc;
+
+use crate::{Capabilities, Peer};
+use direct::Proof;
+use outlet::Outlet;
+use ring::Reader;
+use segment::{Ring, Segment};
+pub use wake::FutexSleeper;
+
+const DIRECT_FROM: usize = 512 << 10;
+
+/// An empty memory file that the ranks of one host share.
+#[derive(Debug)]
+pub struct HostMemory {
+    /// Random, and so equal only for the same file.
+    pub id: u64,
+    pub fd: OwnedFd,
+    pub slot: u32,
+    pub slots: u32,
+}
+
+pub struct SharedMemory {
+    neighbours: Vec<Neighbour>,
+    /// The slots whose rings every poll looks at.
+    polled: Vec<usize>,
+    passed_over: u32,
+    free_chunks: Vec<usize>,
+    segment: Arc<Segment>,
+    id: u64,
+    slot: usize,
+    has_membarrier: bool,
+    proof: Proof,
+    /// What `proof` points to.
+    _nonce: Box<u64>,
+    offers: u64,
+    socket: Option<UnixDatagram>,
+}
+
+struct Neighbour {
+    outlet: Outlet,
+    inlet: Reader<Ring>,
+    peer: Peer,
+    polled: bool,
+    /// One of the pair lacks `membarrier`.
+    fenced: bool,
+    proof: Proof,
+    readable: Option<bool>,
+}
+
+/// What a rank tells the others about its shared memory.
+pub type Card = [u64; 6];
+
+impl SharedMemory {
+    pub fn open(memory: HostMemory, single_copy: bool) -> io::Result<Self> {
+        let slot = memory.slot as usize;
+        let segment = Arc::new(Segment::map(memory.fd, memory.slots as usize)?);
+        let neighbour = |other| {
+            // SAFETY: the rings live beside the segment, and are dropped with it.
+            let (out, back) = unsafe { (segment.ring(slot, other), segment.ring(other, slot)) };
+            Neighbour {
+                outlet: Outlet::new(out),
+                inlet: Reader::new(back),
+                peer: Peer(u32::MAX),
+                polled: false,
+                fenced: true,
+                proof: Proof::default(),
+                readable: None,
+            }
+        };
+        let nonce = Box::new(RandomState::new().hash_one(memory.id));
+        Ok(Self {
+            neighbours: (0..segment.slots()).map(neighbour).collect(),
+            polled: Vec::new(),
+            passed_over: 0,
+            free_chunks: outlet::all_chunks(),
+            id: memory.id,
+            slot,
+            has_membarrier: sync::register(),
+            proof: if single_copy { Proof::of_this_process(&nonce) } else { Proof::default() },
+            _nonce: nonce,
+            offers: 0,
+            socket: None,
+            segment,
+        })
+    }
+
+    pub fn card(&self) -> Card {
+        let Proof { pid, address, nonce } = self.proof;
+        [self.id, self.slot as u64, self.has_membarrier.into(), pid, address, nonce]
+    }
+
+    /// Returns the peer's slot, if it shares this memory.
+    pub fn introduce(&mut self, peer: Peer, card: Card) -> Option<usize> {
+        let [id, slot, has_membarrier, pid, address, nonce] = card;
+        let neighbour = self.neighbours.get_mut(slot as usize).filter(|_| id == self.id)?;
+        neighbour.peer = peer;
+        neighbour.fenced = !self.has_membarrier || has_membarrier == 0;
+        neighbour.proof = Proof { pid, address, nonce };
+        Some(slot as usize)
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        Capabilities { direct_from: DIRECT_FROM, ..Capabilities::default() }
+    }
+}

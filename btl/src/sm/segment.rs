@@ -1,0 +1,150 @@
+//! The host's shared memory: a bell and a pool for each rank, and a ring for each pair.
+//!
+//! Its layout follows from the number of ranks alone, all zero is a valid state, and a page costs
+//! nothing until it is touched. So no rank sets it up and none waits for another.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::ptr;
+
+use super::bell::Bell;
+use super::ring::{Signals, Storage};
+use super::sync::AtomicU64;
+
+pub const CELL: usize = 64;
+/// The most data in one chunk of a pool. A cell before it holds a packet's header.
+pub const CHUNK_DATA: usize = 32 << 10;
+pub const CHUNK: usize = CELL + CHUNK_DATA;
+pub const CHUNKS: usize = 64;
+
+const PAGE: usize = 4096;
+const POOL: usize = (CHUNKS * CHUNK).next_multiple_of(PAGE);
+/// From a bell's sleep word to its bits.
+const SLEEP_WORD: usize = 128;
+
+pub struct Segment {
+    base: *mut u8,
+    size: usize,
+    slots: usize,
+    bell_size: usize,
+    ring_cells: usize,
+    ring_size: usize,
+    rings: usize,
+    pools: usize,
+}
+
+// SAFETY: the mapping belongs to the process, not to a thread.
+unsafe impl Send for Segment {}
+// SAFETY: a shared segment hands out only atomics and raw pointers.
+unsafe impl Sync for Segment {}
+
+impl Segment {
+    pub fn map(fd: OwnedFd, slots: usize) -> io::Result<Self> {
+        // Rings shrink as they multiply, to keep a rank's share within a few MiB.
+        let ring_cells = ((1 << 20) / slots.next_power_of_two()).clamp(8 << 10, 64 << 10) / CELL;
+        let bell_size = (SLEEP_WORD + slots.div_ceil(64) * 8).next_multiple_of(128);
+        // A record that begins near the end runs on into spare cells instead of wrapping.
+        let ring_size = size_of::<Signals>() + ring_cells * CELL + longest_record(ring_cells);
+        let rings = (slots * bell_size).next_multiple_of(PAGE);
+        let pools = (rings + slots * slots * ring_size).next_multiple_of(PAGE);
+        let size = pools + slots * POOL;
+
+        let file = File::from(fd);
+        file.set_len(size as u64)?;
+        let (access, sharing) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED);
+        // SAFETY: a new mapping overlaps nothing.
+        let base =
+            unsafe { libc::mmap(ptr::null_mut(), size, access, sharing, file.as_raw_fd(), 0) };
+        if base == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the advice only keeps the mapping, which a dump would fill in, out of core files.
+        unsafe { libc::madvise(base, size, libc::MADV_DONTDUMP) };
+        Ok(Self { base: base.cast(), size, slots, bell_size, ring_cells, ring_size, rings, pools })
+    }
+
+    pub fn slots(&self) -> usize {
+        self.slots
+    }
+
+    #[inline]
+    pub fn bell(&self, slot: usize) -> Bell<'_> {
+        assert!(slot < self.slots);
+        // SAFETY: both lie aligned within the mapping, and are only ever used as atomics.
+        unsafe {
+            let start = self.base.add(slot * self.bell_size);
+            let senders = start.add(SLEEP_WORD).cast();
+            let senders = std::slice::from_raw_parts(senders, self.slots.div_ceil(64));
+            Bell { sleep: &*start.cast(), senders }
+        }
+    }
+
+    /// # Safety
+    /// The ring must not be used once the segment is dropped.
+    pub unsafe fn ring(&self, from: usize, to: usize) -> Ring {
+        assert!(from < self.slots && to < self.slots);
+        let start = self.base.wrapping_add(self.rings + (to * self.slots + from) * self.ring_size);
+        Ring { start, cells: self.ring_cells as u64 }
+    }
+
+    /// The address of a byte of a rank's pool.
+    #[inline]
+    pub fn pool(&self, slot: usize, offset: usize) -> *mut u8 {
+        assert!(slot < self.slots && offset < CHUNKS * CHUNK);
+        self.base.wrapping_add(self.pools + slot * POOL + offset)
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        // SAFETY: bells borrow the segment, and the makers of rings promised not to outlive it.
+        unsafe { libc::munmap(self.base.cast(), self.size) };
+    }
+}
+
+#[inline]
+const fn longest_record(ring_cells: usize) -> usize {
+    ring_cells * CELL / 8 + 2 * CELL
+}
+
+/// One ring's place in the segment.
+pub struct Ring {
+    start: *mut u8,
+    cells: u64,
+}
+
+// SAFETY: as for the segment.
+unsafe impl Send for Ring {}
+
+impl Ring {
+    /// In bytes, from the start of the first cell.
+    #[inline(always)]
+    pub fn longest_record(&self) -> usize {
+        longest_record(self.cells as usize)
+    }
+
+    #[inline(always)]
+    pub fn cell(&self, cell: usize) -> *mut u8 {
+        self.start.wrapping_add(size_of::<Signals>() + cell * CELL)
+    }
+}
+
+impl Storage for Ring {
+    #[inline(always)]
+    fn cells(&self) -> u64 {
+        self.cells
+    }
+
+    #[inline(always)]
+    fn first_word(&self, cell: usize) -> &AtomicU64 {
+        // SAFETY: the ring's code asks only for cells below `cells`, which are mapped and aligned.
+        unsafe { &*self.cell(cell).cast() }
+    }
+
+    #[inline(always)]
+    fn signals(&self) -> &Signals {
+        // SAFETY: they head the ring, aligned, and are only ever used as atomics.
+        unsafe { &*self.start.cast() }
+    }
+}
