@@ -104,6 +104,11 @@ pub struct Signature {
     pub bytes: u64,
 }
 
+impl Signature {
+    /// Set in `call` if a later call may use the same context and tag before this one has ended.
+    pub const RECURRING: u64 = 1;
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
     #[default]

@@ -196,6 +196,21 @@ impl<T: Transport> Endpoint<T> {
         self.inner.lock().engine.state.requests.release(id);
     }
 
+    /// Gives up on a send or receive, which then leaves its buffer alone. It waits only for a
+    /// message that has begun to arrive.
+    #[cold]
+    pub fn abandon(&self, id: RequestId) {
+        if !self.inner.lock().engine.state.abandon(id) {
+            drop(self.wait(id));
+        }
+    }
+
+    /// Ends receives of collectives whose call an unreceived message contradicts. Long waits do
+    /// this by themselves.
+    pub fn expose_discord(&self) {
+        self.inner.lock().engine.state.expose_discord();
+    }
+
     /// Drops and counts the unreceived messages of a context that is no longer used.
     #[inline]
     pub fn retire(&self, context: Context) {

@@ -147,6 +147,9 @@ impl<T: Transport> Endpoint<T> {
         if waited < if self.crowded { YIELD_FOR_WHEN_CROWDED } else { YIELD_FOR } {
             return std::thread::yield_now();
         }
+        if waited >= LONG_WAIT && !lull.observed {
+            self.expose_discord();
+        }
         let events = self.inner.lock().engine.state.events();
         match lull.events.replace(events) {
             // The condition must be looked at once more, after this reading.

@@ -2,6 +2,7 @@
 //! user's code.
 
 mod arrival;
+mod discord;
 mod link;
 mod receive;
 mod rendezvous;
@@ -42,6 +43,8 @@ pub struct State {
     transfers: VecDeque<Transfer>,
     /// Peers that were told to announce their messages.
     throttled: Vec<Peer>,
+    /// Abandoned sends, each with the copy of its data.
+    orphans: Vec<(RequestId, Vec<u8>)>,
     eager_budget: usize,
     /// Bytes since the last poll, towards [`ALLOWANCE`].
     unpolled: usize,

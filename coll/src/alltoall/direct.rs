@@ -1,0 +1,46 @@
+//! Every block goes straight to its rank, for `window` ranks at a time. Each rank starts with its
+//! neighbours, so that no one rank is the target of all.
+//!
+//! Cost: p / `window` steps, with p - 1 messages in all. No byte travels twice.
+
+use candor_pml::Result;
+
+use crate::{Blocks, Channel, Team, choice};
+
+#[inline]
+pub(super) async fn direct<C: Channel>(
+    team: &Team<'_, C>,
+    window: usize,
+    send: &Blocks,
+    recv: &Blocks,
+) -> Result<()> {
+    let least = usize::from(!choice::sends_empty_blocks(team.size));
+    let mut batch = team.batch();
+    let mut nearest = 1;
+    loop {
+        let distances = nearest..team.size.min(nearest + window);
+        for to in distances.clone().map(|distance| team.after(distance)) {
+            if send.size_of(to) >= least {
+                batch.send(to, &send.get(to))?;
+            }
+        }
+        for from in distances.clone().skip(1).map(|distance| team.before(distance)) {
+            if recv.size_of(from) >= least {
+                batch.recv(from, &recv.get(from));
+            }
+        }
+        if nearest == 1 {
+            team.keep(&send.get(team.rank), &recv.get(team.rank))?;
+        }
+        // One receive needs no request, and between two ranks that is the only one.
+        let from = team.before(nearest);
+        if !distances.is_empty() && recv.size_of(from) >= least {
+            team.recv(from, &recv.get(from)).await?;
+        }
+        batch.finish().await?;
+        nearest = distances.end;
+        if nearest >= team.size {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! In place: in step `s`, the two ranks whose numbers add up to `s` swap their blocks.
+//!
+//! Cost: p steps; no byte travels twice, and the only extra memory is one block.
+
+use candor_pml::Result;
+
+use crate::scratch::Scratch;
+use crate::{Blocks, Channel, Team, choice};
+
+pub async fn swap<C: Channel>(team: &Team<'_, C>, blocks: &Blocks) -> Result<()> {
+    let mut scratch = Scratch::new();
+    for step in 0..team.size {
+        let partner = (step + team.size - team.rank) % team.size;
+        let block = blocks.get(partner);
+        if partner != team.rank && (!block.is_empty() || choice::sends_empty_blocks(team.size)) {
+            team.exchange(partner, &scratch.copy_of(&block)?, partner, &block).await?;
+        }
+    }
+    Ok(())
+}

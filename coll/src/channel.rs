@@ -1,0 +1,203 @@
+//! How the messages of one collective call travel.
+
+use std::future::{Future, ready};
+use std::marker::PhantomData;
+use std::pin::pin;
+use std::task::{self, Poll, Waker};
+
+use candor_btl::{Peer, Transport};
+use candor_pml::{
+    Buffer, Context, Endpoint, Envelope, Fold, Incoming, Outgoing, Pattern, RequestId, Result,
+    Signature, Status,
+};
+
+use crate::Hosts;
+
+/// Who takes part. *Members* are the ranks of this process's group, followed by those of the
+/// remote group if there is one.
+pub trait Roster: Sync {
+    fn context(&self) -> Context;
+    fn rank(&self) -> usize;
+    fn size(&self) -> usize;
+    fn peer(&self, member: usize) -> Peer;
+
+    /// Whether ranks outnumber cores somewhere. The whole group must give the same answer.
+    fn crowded(&self) -> bool;
+
+    fn remote_size(&self) -> usize {
+        0
+    }
+
+    fn hosts(&self) -> Option<&Hosts> {
+        None
+    }
+}
+
+/// Carries messages between members. Those of one pair keep their order, so one tag serves a
+/// whole call.
+pub trait Channel: Sync {
+    fn roster(&self) -> &impl Roster;
+
+    /// Gives `None` if the data has already left.
+    fn start_send(
+        &self,
+        to: usize,
+        data: &Buffer,
+        signature: Signature,
+    ) -> Result<Option<RequestId>>;
+
+    fn start_recv(&self, from: usize, into: &Buffer, signature: Signature) -> RequestId;
+
+    fn recv(
+        &self,
+        from: usize,
+        into: &Buffer,
+        signature: Signature,
+        fold: Option<Fold>,
+    ) -> impl Future<Output = Result<Status>> + Send;
+
+    fn finish(&self, request: RequestId) -> impl Future<Output = Result<Status>> + Send;
+
+    /// Gives up on a request, which then leaves its buffer alone.
+    fn abandon(&self, request: RequestId);
+}
+
+/// The channel of one call on an endpoint. `W` is the way in which it waits.
+pub struct Link<'a, T: Transport, R, W> {
+    endpoint: &'a Endpoint<T>,
+    roster: &'a R,
+    tag: i32,
+    waiting: PhantomData<W>,
+}
+
+/// Waits in the call itself, so its futures are ready at once and a receive needs no request.
+pub type Blocking<'a, T, R> = Link<'a, T, R, waiting::InTheCall>;
+
+/// Never waits: its futures are for a task of the endpoint.
+pub type Polled<'a, T, R> = Link<'a, T, R, waiting::InATask>;
+
+impl<'a, T: Transport, R: Roster, W> Link<'a, T, R, W> {
+    #[inline]
+    pub fn new(endpoint: &'a Endpoint<T>, roster: &'a R, tag: i32) -> Self {
+        Self { endpoint, roster, tag, waiting: PhantomData }
+    }
+
+    #[inline]
+    fn incoming<'b>(&self, from: usize, into: &'b Buffer, signature: Signature) -> Incoming<'b> {
+        let source = Some((from as u32, self.roster.peer(from)));
+        let pattern = Pattern { context: self.roster.context(), source, tag: Some(self.tag) };
+        Incoming { signature, ..Incoming::new(pattern, into) }
+    }
+}
+
+impl<T: Transport + Send, R: Roster, W: waiting::Way> Channel for Link<'_, T, R, W> {
+    #[inline]
+    fn roster(&self) -> &impl Roster {
+        self.roster
+    }
+
+    #[inline]
+    fn start_send(
+        &self,
+        to: usize,
+        data: &Buffer,
+        signature: Signature,
+    ) -> Result<Option<RequestId>> {
+        let roster = self.roster;
+        // The source is the number that the receiver has for this member.
+        let source = roster.rank() + if to < roster.size() { 0 } else { roster.remote_size() };
+        let envelope = Envelope { context: roster.context(), source: source as u32, tag: self.tag };
+        let message = Outgoing { signature, ..Outgoing::new(roster.peer(to), envelope, data) };
+        self.endpoint.start_send(message)
+    }
+
+    #[inline]
+    fn start_recv(&self, from: usize, into: &Buffer, signature: Signature) -> RequestId {
+        self.endpoint.start_recv(self.incoming(from, into, signature))
+    }
+
+    #[inline]
+    fn recv(
+        &self,
+        from: usize,
+        into: &Buffer,
+        signature: Signature,
+        fold: Option<Fold>,
+    ) -> impl Future<Output = Result<Status>> + Send {
+        W::recv(self.endpoint, Incoming { fold, ..self.incoming(from, into, signature) })
+    }
+
+    #[inline]
+    fn finish(&self, request: RequestId) -> impl Future<Output = Result<Status>> + Send {
+        W::finish(self.endpoint, request)
+    }
+
+    fn abandon(&self, request: RequestId) {
+        self.endpoint.abandon(request);
+    }
+}
+
+mod waiting {
+    use super::*;
+
+    pub trait Way: Sync {
+        fn recv<T: Transport + Send>(
+            endpoint: &Endpoint<T>,
+            message: Incoming,
+        ) -> impl Future<Output = Result<Status>> + Send;
+
+        fn finish<T: Transport + Send>(
+            endpoint: &Endpoint<T>,
+            request: RequestId,
+        ) -> impl Future<Output = Result<Status>> + Send;
+    }
+
+    pub struct InTheCall;
+
+    impl Way for InTheCall {
+        #[inline]
+        fn recv<T: Transport + Send>(
+            endpoint: &Endpoint<T>,
+            message: Incoming,
+        ) -> impl Future<Output = Result<Status>> + Send {
+            ready(endpoint.recv(message))
+        }
+
+        #[inline]
+        fn finish<T: Transport + Send>(
+            endpoint: &Endpoint<T>,
+            request: RequestId,
+        ) -> impl Future<Output = Result<Status>> + Send {
+            ready(endpoint.wait(request))
+        }
+    }
+
+    pub struct InATask;
+
+    impl Way for InATask {
+        #[inline]
+        fn recv<T: Transport + Send>(
+            endpoint: &Endpoint<T>,
+            message: Incoming,
+        ) -> impl Future<Output = Result<Status>> + Send {
+            endpoint.finished(endpoint.start_recv(message))
+        }
+
+        #[inline]
+        fn finish<T: Transport + Send>(
+            endpoint: &Endpoint<T>,
+            request: RequestId,
+        ) -> impl Future<Output = Result<Status>> + Send {
+            endpoint.finished(request)
+        }
+    }
+}
+
+/// Runs a future that awaits nothing but a [`Blocking`] channel.
+#[inline(always)]
+pub fn now<R>(future: impl Future<Output = R>) -> R {
+    match pin!(future).poll(&mut task::Context::from_waker(Waker::noop())) {
+        Poll::Ready(result) => result,
+        Poll::Pending => unreachable!("a blocking channel's futures are always ready"),
+    }
+}

@@ -1,0 +1,75 @@
+//! What describes a collective call, and how one is run.
+
+use std::future::Future;
+
+use candor_pml::{Result, error};
+
+use crate::{Channel, Label, Roster, Team, Terms};
+
+/// The arguments of one collective call on one rank. It can be run any number of times.
+pub trait Collective: Send + Sync {
+    fn terms(&self, roster: &impl Roster) -> Terms<'_>;
+
+    /// Whether the send and receive buffers certainly share memory, which the standard forbids.
+    fn is_aliased(&self) -> bool {
+        false
+    }
+
+    /// Runs within one group.
+    fn within<C: Channel>(&self, team: &Team<C>) -> impl Future<Output = Result<()>> + Send;
+
+    /// Runs between the two groups of an intercommunicator.
+    fn between<C: Channel>(
+        &self,
+        _local: &Team<C>,
+        _remote: &Team<C>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        async { Err(error!(Comm, "this collective is not defined on an intercommunicator")) }
+    }
+}
+
+/// The root of a collective.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Root {
+    /// A rank of the group, or of the remote group if there is one.
+    Rank(usize),
+    /// This process: `MPI_ROOT`.
+    Here,
+    /// Another process of this group, so that this one has no part: `MPI_PROC_NULL`.
+    Aside,
+}
+
+impl Root {
+    /// The root's rank in its own group, as all that take part know it.
+    #[inline]
+    pub(crate) fn rank(self, mine: usize) -> usize {
+        match self {
+            Self::Rank(rank) => rank,
+            Self::Here | Self::Aside => mine,
+        }
+    }
+}
+
+#[inline]
+pub async fn perform<C: Channel>(
+    channel: &C,
+    collective: &impl Collective,
+    label: Label,
+) -> Result<()> {
+    let terms = collective.terms(channel.roster()).labelled(label);
+    let team = Team::new(channel, &terms);
+    if channel.roster().remote_size() == 0 {
+        collective.within(&team).await
+    } else {
+        apart(|| async { collective.between(&team, &team.remote()).await }).await
+    }
+}
+
+/// Moves a rare or long-running part to the heap, so that it does not weigh on the futures and
+/// the code of small calls.
+#[inline(never)]
+pub(crate) fn apart<'a, F: Future<Output = Result<()>> + Send + 'a>(
+    make: impl FnOnce() -> F,
+) -> std::pin::Pin<Box<dyn Future<Output = Result<()>> + Send + 'a>> {
+    Box::pin(make())
+}

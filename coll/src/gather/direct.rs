@@ -1,0 +1,16 @@
+//! Every rank sends its block straight to the root.
+//!
+//! Cost: one step, in which the root takes p - 1 messages. No byte travels twice.
+
+use candor_pml::Result;
+
+use crate::{Blocks, Channel, Team};
+
+/// The root's part: it receives the block of every other member of the team.
+pub(crate) async fn collect<C: Channel>(team: &Team<'_, C>, blocks: &Blocks) -> Result<()> {
+    let mut batch = team.batch();
+    for rank in (0..team.size).filter(|&rank| rank != team.rank) {
+        batch.recv(rank, &blocks.get(rank));
+    }
+    batch.finish().await
+}

@@ -1,0 +1,61 @@
+//! Which members share a host.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+/// The members of a group, by host. Hosts are numbered in the order of their lowest ranks.
+#[derive(Debug)]
+pub struct Hosts {
+    host_of: Vec<u32>,
+    ranks: Vec<Vec<u32>>,
+    leaders: Vec<u32>,
+    consecutive: bool,
+}
+
+impl Hosts {
+    /// Takes each member's host, in rank order. There is nothing to gain from going by levels,
+    /// and so the result is `None`, if all are on one host or each has its own.
+    pub fn new<H: Hash + Eq>(hosts: impl IntoIterator<Item = H>) -> Option<Self> {
+        let mut numbers = HashMap::new();
+        let mut ranks: Vec<Vec<u32>> = Vec::new();
+        let mut host_of = Vec::new();
+        for (rank, host) in (0..).zip(hosts) {
+            let number = *numbers.entry(host).or_insert_with(|| {
+                ranks.push(Vec::new());
+                ranks.len() - 1
+            });
+            ranks[number].push(rank);
+            host_of.push(number as u32);
+        }
+        (ranks.len() > 1 && ranks.len() < host_of.len()).then(|| Self {
+            leaders: ranks.iter().map(|ranks| ranks[0]).collect(),
+            consecutive: host_of.is_sorted(),
+            host_of,
+            ranks,
+        })
+    }
+
+    pub(crate) fn host_of(&self, rank: usize) -> usize {
+        self.host_of[rank] as usize
+    }
+
+    /// The ranks of each host, ascending.
+    pub(crate) fn ranks(&self) -> &[Vec<u32>] {
+        &self.ranks
+    }
+
+    /// A rank's place among those of its host.
+    pub(crate) fn place_of(&self, rank: usize) -> usize {
+        self.ranks[self.host_of(rank)].partition_point(|&other| (other as usize) < rank)
+    }
+
+    /// The lowest rank of each host.
+    pub(crate) fn leaders(&self) -> &[u32] {
+        &self.leaders
+    }
+
+    /// Whether going host by host keeps the order of ranks.
+    pub(crate) fn are_consecutive(&self) -> bool {
+        self.consecutive
+    }
+}

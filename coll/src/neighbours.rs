@@ -1,0 +1,82 @@
+//! Every rank trades blocks with its neighbours in a topology.
+//!
+//! Cost: one step, with one message along each edge.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use candor_pml::{Buffer, Result};
+
+use crate::overlap::{aliased, overlap};
+use crate::scratch::Scratch;
+use crate::{Blocks, Channel, Collective, Kind, Roster, Team, Terms};
+
+/// One rank's edges. `None` stands for `MPI_PROC_NULL`: it has a block, which does not move.
+#[derive(Clone, Debug, Default)]
+pub struct Neighbourhood {
+    pub sources: Vec<Option<u32>>,
+    pub destinations: Vec<Option<u32>>,
+    /// The edges come in pairs, down and up each dimension, and what goes down arrives from above.
+    /// That matters when both lead to one rank. Otherwise repeated edges match in order.
+    pub cartesian: bool,
+}
+
+#[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "small calls must not allocate")]
+pub enum NeighbourData {
+    /// One block for all destinations: an allgather.
+    Same(Buffer),
+    /// A block for each destination: an all-to-all.
+    Each(Blocks),
+}
+
+#[derive(Clone, Debug)]
+pub struct NeighbourExchange {
+    pub edges: Arc<Neighbourhood>,
+    pub send: NeighbourData,
+    pub recv: Blocks,
+}
+
+impl Collective for NeighbourExchange {
+    fn terms(&self, _: &impl Roster) -> Terms<'_> {
+        Terms::of(match self.send {
+            NeighbourData::Same(_) => Kind::NeighbourAllgather,
+            NeighbourData::Each(_) => Kind::NeighbourAlltoall,
+        })
+    }
+
+    fn is_aliased(&self) -> bool {
+        match &self.send {
+            NeighbourData::Same(block) => self.recv.aliased(block),
+            NeighbourData::Each(blocks) => blocks.meet(&self.recv, aliased),
+        }
+    }
+
+    async fn within<C: Channel>(&self, team: &Team<'_, C>) -> Result<()> {
+        let mut scratch = Scratch::new();
+        let send = match &self.send {
+            NeighbourData::Same(block) if self.recv.overlap(block) => {
+                Cow::Owned(NeighbourData::Same(scratch.copy_of(block)?))
+            }
+            NeighbourData::Each(blocks) if blocks.meet(&self.recv, overlap) => {
+                Cow::Owned(NeighbourData::Each(blocks.copied_to(&mut scratch)?))
+            }
+            apart => Cow::Borrowed(apart),
+        };
+        let Neighbourhood { sources, destinations, cartesian } = &*self.edges;
+        let mut batch = team.batch();
+        for edge in (0..sources.len()).map(|edge| edge ^ usize::from(*cartesian)) {
+            if let Some(from) = sources[edge] {
+                batch.recv(from as usize, &self.recv.get(edge));
+            }
+        }
+        for (edge, to) in destinations.iter().enumerate() {
+            match (to, &*send) {
+                (None, _) => {}
+                (&Some(to), NeighbourData::Same(block)) => batch.send(to as usize, block)?,
+                (&Some(to), NeighbourData::Each(all)) => batch.send(to as usize, &all.get(edge))?,
+            }
+        }
+        batch.finish().await
+    }
+}

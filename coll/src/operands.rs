@@ -1,0 +1,63 @@
+//! The vectors of a reduction, in the form that algorithms want.
+
+use candor_pml::{Buffer, Result};
+
+use crate::overlap::{overlap, same_place};
+use crate::scratch::Scratch;
+use crate::transfer::Combine;
+use crate::{Kind, Reduction, Terms};
+
+/// A rank's contribution and the place of its result. Both are dense, and they are one buffer or
+/// lie apart. On a rank that gets no result, `output` is empty.
+#[derive(Clone, Copy)]
+pub struct Operands<'a> {
+    pub input: &'a Buffer,
+    pub output: &'a Buffer,
+    pub reduction: &'a Reduction,
+}
+
+impl<'a> Operands<'a> {
+    /// The caller's own buffers, where no `send` means in place.
+    #[inline]
+    pub(crate) fn new(
+        send: Option<&'a Buffer>,
+        recv: &'a Buffer,
+        reduction: &'a Reduction,
+    ) -> Self {
+        Self { input: send.unwrap_or(recv), output: recv, reduction }
+    }
+
+    #[inline]
+    pub(crate) fn terms(&self, kind: Kind) -> Terms<'static> {
+        Terms::of(kind).operator(self.reduction).bytes(self.input.len())
+    }
+
+    /// Whether the caller's own buffers meet the conditions above.
+    #[inline]
+    pub(crate) fn are_usable(&self) -> bool {
+        let Self { input, output, .. } = self;
+        input.contiguous().is_some()
+            && output.contiguous().is_some()
+            && (same_place(input, output) || !overlap(input, output))
+    }
+
+    /// Combines a message with `so_far` into the output.
+    #[inline]
+    pub(crate) fn onto(&self, so_far: &'a Buffer, message_first: bool) -> Combine<'a> {
+        Combine { reduction: self.reduction, operand: so_far, into: self.output, message_first }
+    }
+
+    /// The same reduction on other vectors.
+    #[inline]
+    pub(crate) fn on<'b>(&self, input: &'b Buffer, output: &'b Buffer) -> Operands<'b>
+    where
+        'a: 'b,
+    {
+        Operands { input, output, reduction: self.reduction }
+    }
+}
+
+/// `source` itself if it is dense, and otherwise a packed copy.
+pub(crate) fn dense(source: &Buffer, scratch: &mut Scratch) -> Result<Buffer> {
+    if source.contiguous().is_some() { Ok(source.clone()) } else { scratch.copy_of(source) }
+}

@@ -1,0 +1,168 @@
+//! Reduction operators. They work on packed bytes, so algorithms never see a datatype.
+
+mod half;
+mod kernels;
+mod loops;
+mod user;
+
+use std::sync::Arc;
+
+use candor_pml::{Buffer, Datatype, Error, Primitive, Result, error};
+
+pub use kernels::Kernel;
+pub use user::UserOperator;
+pub(crate) use user::WHOLE_VECTOR;
+
+use crate::overlap::{overlap, same_place};
+use crate::scratch::Scratch;
+
+named_enum! {
+    /// A predefined operator.
+    pub enum Predefined {
+        Max "MPI_MAX",
+        Min "MPI_MIN",
+        Sum "MPI_SUM",
+        Product "MPI_PROD",
+        LogicalAnd "MPI_LAND",
+        LogicalOr "MPI_LOR",
+        LogicalXor "MPI_LXOR",
+        BitwiseAnd "MPI_BAND",
+        BitwiseOr "MPI_BOR",
+        BitwiseXor "MPI_BXOR",
+        MaxLocation "MPI_MAXLOC",
+        MinLocation "MPI_MINLOC",
+        Replace "MPI_REPLACE",
+        NoOp "MPI_NO_OP",
+    }
+}
+
+impl Predefined {
+    /// The operator's function for a type, if it applies to that type. `Replace` keeps the right
+    /// operand and `NoOp` the left, so a one-sided call passes its target on the left.
+    #[inline]
+    pub fn kernel(self, primitive: Primitive) -> Option<Kernel> {
+        kernels::KERNELS[self as usize][primitive as usize]
+    }
+
+    /// Whether only one-sided calls may use it.
+    #[inline]
+    pub fn is_one_sided(self) -> bool {
+        matches!(self, Self::Replace | Self::NoOp)
+    }
+
+    /// The error for using this operator on a datatype that has no [`kernel`](Self::kernel).
+    #[cold]
+    pub fn refuse(self, datatype: &Datatype) -> Error {
+        use Predefined::*;
+        let takes = match self {
+            Max | Min => "integers and floating-point numbers",
+            Sum | Product => "integers, floating-point and complex numbers",
+            LogicalAnd | LogicalOr | LogicalXor => "integers and logical values",
+            BitwiseAnd | BitwiseOr | BitwiseXor => "integers and bytes",
+            MaxLocation | MinLocation => "pairs of a value and an index, such as MPI_DOUBLE_INT",
+            Replace | NoOp => "data that is all of one predefined type",
+        };
+        error!(Op, "{} does not apply to {datatype}: it takes {takes}", self.name())
+    }
+}
+
+#[derive(Clone)]
+pub enum Operator {
+    Predefined(Predefined),
+    User(UserOperator),
+}
+
+#[derive(Clone)]
+enum Method {
+    Kernel(Predefined, Kernel),
+    User(Arc<(UserOperator, Datatype)>),
+}
+
+/// An operator together with a datatype that it applies to.
+#[derive(Clone)]
+pub struct Reduction {
+    method: Method,
+    element: usize,
+}
+
+impl Reduction {
+    #[inline]
+    pub fn new(operator: Operator, datatype: &Datatype) -> Result<Self> {
+        match operator {
+            Operator::Predefined(operator) => Self::predefined(operator, datatype),
+            Operator::User(operator) => Ok(Self::user(operator, datatype)),
+        }
+    }
+
+    #[inline]
+    pub fn predefined(operator: Predefined, datatype: &Datatype) -> Result<Self> {
+        if operator.is_one_sided() {
+            return Err(error!(Op, "{} is only for one-sided calls", operator.name()));
+        }
+        let primitive = datatype.primitive().ok_or_else(|| operator.refuse(datatype))?;
+        let kernel = operator.kernel(primitive).ok_or_else(|| operator.refuse(datatype))?;
+        Ok(Self { method: Method::Kernel(operator, kernel), element: primitive.size() })
+    }
+
+    pub fn user(operator: UserOperator, datatype: &Datatype) -> Self {
+        let method = Method::User(Arc::new((operator, datatype.clone())));
+        Self { method, element: datatype.size().max(1) }
+    }
+
+    /// The packed bytes that must stay together when data is cut up.
+    #[inline]
+    pub fn element(&self) -> usize {
+        self.element
+    }
+
+    #[inline]
+    pub fn is_commutative(&self) -> bool {
+        match &self.method {
+            Method::Kernel(..) => true,
+            Method::User(user) => user.0.commutative,
+        }
+    }
+
+    /// The operator and its function, unless the program defined it.
+    #[inline]
+    pub(crate) fn as_predefined(&self) -> Option<(Predefined, Kernel)> {
+        match self.method {
+            Method::Kernel(operator, kernel) => Some((operator, kernel)),
+            Method::User(_) => None,
+        }
+    }
+
+    /// Leaves `left op right` in `right`, as `MPI_Reduce_local` does.
+    pub fn combine_into(&self, left: &Buffer, right: &Buffer) -> Result<()> {
+        let (mut left_room, mut right_room) = (Scratch::new(), Scratch::new());
+        let usable = left.contiguous().is_some() && !overlap(left, right);
+        let left = if usable { left.clone() } else { left_room.copy_of(left)? };
+        if right.contiguous().is_some() {
+            return self.combine(&left, right, right);
+        }
+        let packed = right_room.copy_of(right)?;
+        self.combine(&left, &packed, &packed)?;
+        right.copy_from(&packed);
+        Ok(())
+    }
+
+    /// Sets `out` to `left op right`. All are dense, and `out` is an input or apart from both.
+    #[inline]
+    pub(crate) fn combine(&self, left: &Buffer, right: &Buffer, out: &Buffer) -> Result<()> {
+        assert!(left.len() == out.len() && right.len() == out.len());
+        debug_assert!([left, right].iter().all(|it| same_place(it, out) || !overlap(it, out)));
+        match &self.method {
+            // SAFETY: buffers are valid by their constructors' contract, and of one length.
+            Method::Kernel(_, kernel) => unsafe {
+                kernel(start_of(left), start_of(right), start_of(out), out.len());
+                Ok(())
+            },
+            Method::User(user) => user.0.combine(&user.1, left, right, out),
+        }
+    }
+}
+
+#[inline]
+pub(crate) fn start_of(operand: &Buffer) -> *mut u8 {
+    operand.contiguous().expect("operands are packed before an algorithm sees them")
+}

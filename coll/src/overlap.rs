@@ -1,0 +1,33 @@
+//! Send and receive buffers that share memory.
+//!
+//! The standard forbids that. Here the send data acts as if it had been copied first, which is a
+//! local matter and changes nothing that other ranks see.
+
+use candor_pml::Buffer;
+
+/// Whether the two may share a byte. Interleaved datatypes may give a needless yes.
+#[inline]
+pub(crate) fn overlap(a: &Buffer, b: &Buffer) -> bool {
+    let (a, b) = (a.addresses(), b.addresses());
+    a.start.max(b.start) < a.end.min(b.end)
+}
+
+/// Whether the two are known to be the same bytes in the same order.
+#[inline]
+pub(crate) fn same_place(a: &Buffer, b: &Buffer) -> bool {
+    a.contiguous().is_some() && a.contiguous() == b.contiguous() && a.len() == b.len()
+}
+
+/// Whether two whole buffers are certain to share a byte.
+pub fn aliased(a: &Buffer, b: &Buffer) -> bool {
+    let dense = a.contiguous().is_some() && b.contiguous().is_some();
+    overlap(a, b) && (dense || a.addresses().start == b.addresses().start)
+}
+
+/// Copies `source`, unless it is in place already.
+#[inline]
+pub(crate) fn place(source: &Buffer, target: &Buffer) {
+    if !same_place(source, target) {
+        target.copy_from(source);
+    }
+}

@@ -1,0 +1,139 @@
+//! The root gets the reduction of all ranks' vectors.
+
+mod scatter_gather;
+mod tree;
+
+use candor_pml::{Buffer, Result};
+
+pub(crate) use tree::tree;
+
+use crate::collective::apart;
+use crate::operands::{Operands, dense};
+use crate::overlap::aliased;
+use crate::scratch::Scratch;
+use crate::team::Levels;
+use crate::{Channel, Collective, Kind, Reduction, Root, Roster, Team, Terms, choice};
+
+#[derive(Clone)]
+pub struct Reduce {
+    /// `None` is `MPI_IN_PLACE`, and what the root of an intercommunicator passes.
+    pub send: Option<Buffer>,
+    /// Empty but at the root.
+    pub recv: Buffer,
+    pub reduction: Reduction,
+    pub root: Root,
+}
+
+impl Reduce {
+    #[inline]
+    fn operands(&self) -> Operands<'_> {
+        Operands::new(self.send.as_ref(), &self.recv, &self.reduction)
+    }
+}
+
+impl Collective for Reduce {
+    #[inline]
+    fn terms(&self, roster: &impl Roster) -> Terms<'_> {
+        self.operands().terms(Kind::Reduce).root(self.root.rank(roster.rank()))
+    }
+
+    fn is_aliased(&self) -> bool {
+        self.send.as_ref().is_some_and(|send| aliased(send, &self.recv))
+    }
+
+    #[inline]
+    async fn within<C: Channel>(&self, team: &Team<'_, C>) -> Result<()> {
+        let (operands, root) = (self.operands(), self.root.rank(team.rank));
+        if operands.are_usable() {
+            return run(team, operands, root).await;
+        }
+        apart(|| async {
+            let mut scratch = Scratch::new();
+            let packed = scratch.copy_of(operands.input)?;
+            run(team, operands.on(&packed, &packed), root).await?;
+            if team.rank == root {
+                self.recv.copy_from(&packed);
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn between<C: Channel>(&self, local: &Team<'_, C>, remote: &Team<'_, C>) -> Result<()> {
+        match self.root {
+            Root::Aside => Ok(()),
+            Root::Here => remote.recv(0, &self.recv).await,
+            Root::Rank(root) => {
+                let mut scratch = Scratch::new();
+                let ours =
+                    to_leader(local, self.operands().input, &self.reduction, &mut scratch).await?;
+                if local.rank == 0 { remote.send(root, &ours).await } else { Ok(()) }
+            }
+        }
+    }
+}
+
+/// Reduces vectors of any layout into rank 0's scratch. Other ranks get an empty buffer.
+pub(crate) async fn to_leader<C: Channel>(
+    team: &Team<'_, C>,
+    input: &Buffer,
+    reduction: &Reduction,
+    scratch: &mut Scratch,
+) -> Result<Buffer> {
+    let mut packed = Scratch::new();
+    let input = dense(input, &mut packed)?;
+    let output = scratch.buffer(if team.rank == 0 { input.len() } else { 0 })?;
+    apart(|| run(team, Operands { input: &input, output: &output, reduction }, 0)).await?;
+    Ok(output)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Algorithm {
+    Tree { radix: usize },
+    ScatterGather { share: usize },
+}
+
+impl Algorithm {
+    #[inline]
+    pub async fn run<C: Channel>(
+        self,
+        team: &Team<'_, C>,
+        operands: Operands<'_>,
+        root: usize,
+    ) -> Result<()> {
+        match self {
+            Self::Tree { radix } => tree(team, radix, operands, root).await,
+            Self::ScatterGather { share } => {
+                apart(|| scatter_gather::scatter_gather(team, share, operands, root)).await
+            }
+        }
+    }
+}
+
+#[inline]
+async fn run<C: Channel>(team: &Team<'_, C>, operands: Operands<'_>, root: usize) -> Result<()> {
+    match team.hosts().filter(|hosts| choice::reduces_by_levels(hosts, operands.reduction)) {
+        Some(hosts) => apart(|| by_levels(team.levels(hosts, root), operands)).await,
+        None => flat(team, operands, root).await,
+    }
+}
+
+#[inline]
+pub(crate) fn flat<C: Channel>(
+    team: &Team<C>,
+    operands: Operands,
+    root: usize,
+) -> impl Future<Output = Result<()>> {
+    choice::reduce(team.shape(), operands.input.len(), operands.reduction).run(team, operands, root)
+}
+
+async fn by_levels<C: Channel>(levels: Levels<'_, C>, operands: Operands<'_>) -> Result<()> {
+    let Some(leaders) = &levels.leaders else {
+        return flat(&levels.host, operands, levels.leader).await;
+    };
+    let mut scratch = Scratch::new();
+    let Operands { input, output, .. } = operands;
+    let ours = if output.is_empty() { &scratch.buffer(input.len())? } else { output };
+    flat(&levels.host, operands.on(input, ours), levels.leader).await?;
+    flat(leaders, operands.on(ours, ours), levels.root).await
+}

@@ -1,0 +1,133 @@
+//! The ranks that run an algorithm together: a whole group, or one level of it.
+
+use candor_pml::{Buffer, Result};
+
+use crate::choice::Shape;
+use crate::overlap::{overlap, same_place};
+use crate::scratch::Scratch;
+use crate::{Channel, Hosts, Roster, Terms, mismatch};
+
+/// Some members, numbered from zero, within one call. The module `transfer` moves their data.
+pub struct Team<'a, C> {
+    pub(crate) channel: &'a C,
+    pub(crate) terms: &'a Terms<'a>,
+    /// This process's number. It means nothing in the remote team.
+    pub(crate) rank: usize,
+    pub(crate) size: usize,
+    members: Members<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Members<'a> {
+    All,
+    From(usize),
+    Host(&'a [u32]),
+    /// One rank of each host: `root` on its own host, and the lowest elsewhere.
+    Leaders {
+        hosts: &'a Hosts,
+        root: usize,
+    },
+}
+
+/// A team, split for a collective that goes within hosts and among them.
+pub(crate) struct Levels<'a, C> {
+    pub hosts: &'a Hosts,
+    pub host: Team<'a, C>,
+    /// The leader's number in `host`.
+    pub leader: usize,
+    /// Only a leader has this.
+    pub leaders: Option<Team<'a, C>>,
+    /// The root's number among the leaders.
+    pub root: usize,
+}
+
+impl<'a, C: Channel> Team<'a, C> {
+    /// The whole local group.
+    #[inline]
+    pub fn new(channel: &'a C, terms: &'a Terms<'a>) -> Self {
+        let roster = channel.roster();
+        Self { channel, terms, rank: roster.rank(), size: roster.size(), members: Members::All }
+    }
+
+    fn part(&self, members: Members<'a>, rank: usize, size: usize) -> Self {
+        Self { channel: self.channel, terms: self.terms, rank, size, members }
+    }
+
+    pub(crate) fn remote(&self) -> Self {
+        self.part(Members::From(self.size), usize::MAX, self.channel.roster().remote_size())
+    }
+
+    /// The whole group but rank 0, which must not ask.
+    pub(crate) fn after_first(&self) -> Self {
+        self.part(Members::From(1), self.rank - 1, self.size - 1)
+    }
+
+    /// The hosts, if this is a whole group in which going by levels can help.
+    #[inline]
+    pub(crate) fn hosts(&self) -> Option<&'a Hosts> {
+        matches!(self.members, Members::All).then(|| self.channel.roster().hosts())?
+    }
+
+    pub(crate) fn levels(&self, hosts: &'a Hosts, root: usize) -> Levels<'a, C> {
+        let (here, root_host) = (hosts.host_of(self.rank), hosts.host_of(root));
+        let neighbours = &hosts.ranks()[here];
+        let host =
+            self.part(Members::Host(neighbours), hosts.place_of(self.rank), neighbours.len());
+        let leader = if here == root_host { hosts.place_of(root) } else { 0 };
+        let leaders = (host.rank == leader)
+            .then(|| self.part(Members::Leaders { hosts, root }, here, hosts.leaders().len()));
+        Levels { hosts, host, leader, leaders, root: root_host }
+    }
+
+    #[inline]
+    pub(crate) fn member(&self, rank: usize) -> usize {
+        match self.members {
+            Members::All => rank,
+            Members::From(first) => first + rank,
+            Members::Host(ranks) => ranks[rank] as usize,
+            Members::Leaders { hosts, root } if hosts.host_of(root) == rank => root,
+            Members::Leaders { hosts, .. } => hosts.leaders()[rank] as usize,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn shape(&self) -> Shape {
+        let apart = matches!(self.members, Members::Leaders { .. });
+        Shape { ranks: self.size, crowded: self.channel.roster().crowded() && !apart }
+    }
+
+    /// The rank `distance` further round the ring, where `distance` is at most the size.
+    #[inline]
+    pub(crate) fn after(&self, distance: usize) -> usize {
+        let rank = self.rank + distance;
+        if rank >= self.size { rank - self.size } else { rank }
+    }
+
+    #[inline]
+    pub(crate) fn before(&self, distance: usize) -> usize {
+        self.after(self.size - distance)
+    }
+
+    /// Checks that what this rank sends to itself is what it expects.
+    #[inline]
+    pub(crate) fn check_own(&self, sent: usize, expected: usize) -> Result<()> {
+        if sent == expected {
+            return Ok(());
+        }
+        let roster = self.channel.roster();
+        Err(mismatch::wrong_size(self.terms, roster, roster.rank(), sent, expected))
+    }
+
+    /// Moves the block that this rank sends to itself. The two may overlap.
+    #[inline]
+    pub(crate) fn keep(&self, data: &Buffer, into: &Buffer) -> Result<()> {
+        self.check_own(data.len(), into.len())?;
+        if !overlap(data, into) {
+            into.copy_from(data);
+        } else if !same_place(data, into) {
+            let mut scratch = Scratch::new();
+            into.copy_from(&scratch.copy_of(data)?);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,179 @@
+//! What all ranks must agree on in a call. Every message carries it as its signature.
+
+use candor_pml::Signature;
+
+use crate::{Blocks, Predefined, Reduction};
+
+named_enum! {
+    pub enum Kind {
+        Barrier "MPI_Barrier",
+        Bcast "MPI_Bcast",
+        Gather "MPI_Gather",
+        Gatherv "MPI_Gatherv",
+        Scatter "MPI_Scatter",
+        Scatterv "MPI_Scatterv",
+        Allgather "MPI_Allgather",
+        Allgatherv "MPI_Allgatherv",
+        Alltoall "MPI_Alltoall",
+        Alltoallv "MPI_Alltoallv/w",
+        Reduce "MPI_Reduce",
+        Allreduce "MPI_Allreduce",
+        ReduceScatterBlock "MPI_Reduce_scatter_block",
+        ReduceScatter "MPI_Reduce_scatter",
+        Scan "MPI_Scan",
+        Exscan "MPI_Exscan",
+        NeighbourAllgather "MPI_Neighbor_allgather(v)",
+        NeighbourAlltoall "MPI_Neighbor_alltoall(v/w)",
+    }
+}
+
+named_enum! {
+    /// For whom a collective runs.
+    pub enum Purpose {
+        Program "the program's own call",
+        Communicator "a call that makes or ends a communicator",
+        Window "a collective call on a window",
+        File "a collective call on a file",
+    }
+}
+
+/// What a message about a mismatch needs beyond the collective's description.
+#[derive(Clone, Copy, Debug)]
+pub struct Label {
+    pub purpose: Purpose,
+    /// The packed size of the caller's datatype, to turn bytes back into counts.
+    pub element: usize,
+}
+
+impl Label {
+    pub const COMMUNICATOR: Label = Label { purpose: Purpose::Communicator, element: 1 };
+    pub const WINDOW: Label = Label { purpose: Purpose::Window, element: 1 };
+    pub const FILE: Label = Label { purpose: Purpose::File, element: 1 };
+
+    #[inline]
+    pub const fn program(element: usize) -> Self {
+        Self { purpose: Purpose::Program, element }
+    }
+}
+
+// The fields of `Signature::call`, above `Signature::RECURRING`. The detail is the root plus one, or a
+// digest of every rank's size.
+const KIND: u32 = 1;
+const PURPOSE: u32 = 6;
+const OPERATOR: u32 = 8;
+const SIZED: u32 = 12;
+const DETAIL: u32 = 13;
+
+/// All operators that programs define count as one.
+const USER_OPERATOR: u64 = 15;
+
+#[derive(Clone, Copy)]
+pub struct Terms<'a> {
+    pub(crate) signature: Signature,
+    pub(crate) element: usize,
+    pub(crate) sizes: Option<&'a Blocks>,
+}
+
+impl<'a> Terms<'a> {
+    #[inline]
+    pub fn of(kind: Kind) -> Self {
+        let signature = Signature { call: (kind as u64) << KIND, bytes: 0 };
+        Self { signature, element: 1, sizes: None }
+    }
+
+    #[inline]
+    fn with(mut self, field: u32, value: u64) -> Self {
+        self.signature.call |= value << field;
+        self
+    }
+
+    #[inline]
+    pub(crate) fn labelled(mut self, label: Label) -> Self {
+        // A communicator without a parent is made in a context that its members' names determine.
+        if label.purpose == Purpose::Communicator {
+            self.signature.call |= Signature::RECURRING;
+        }
+        Self { element: label.element, ..self.with(PURPOSE, label.purpose as u64) }
+    }
+
+    #[inline]
+    pub(crate) fn root(self, root: usize) -> Self {
+        self.with(DETAIL, root as u64 + 1)
+    }
+
+    #[inline]
+    pub(crate) fn operator(self, reduction: &Reduction) -> Self {
+        let code = reduction.as_predefined().map(|(operator, _)| operator as u64 + 1);
+        self.with(OPERATOR, code.unwrap_or(USER_OPERATOR))
+    }
+
+    /// A size that all ranks pass. Without one, each message's own length is still compared.
+    #[inline]
+    pub(crate) fn bytes(mut self, bytes: usize) -> Self {
+        self.signature.bytes = bytes as u64;
+        self.with(SIZED, 1)
+    }
+
+    /// The sizes of all blocks, which all ranks pass.
+    #[inline]
+    pub(crate) fn sizes(self, blocks: &'a Blocks) -> Self {
+        if let Some(each) = blocks.each() {
+            return self.bytes(each);
+        }
+        let terms = blocks.parts().iter().enumerate();
+        let digest = terms.fold(0u64, |sum, (rank, block)| {
+            sum.wrapping_add(weight(rank).wrapping_mul(block.len() as u64))
+        });
+        Self { sizes: Some(blocks), ..self.bytes(blocks.total()).with(DETAIL, digest) }
+    }
+
+    /// If the other side's sizes differ from these for one rank only: that rank, and their size.
+    ///
+    /// The digest is a weighted sum, so the two then differ by that rank's weight times the
+    /// difference of the totals.
+    pub(crate) fn single_difference(&self, theirs: Signature) -> Option<(usize, u64)> {
+        let (blocks, mine) = (self.sizes?.parts(), self.signature);
+        let excess = theirs.bytes.wrapping_sub(mine.bytes);
+        let explains = |&rank: &usize| {
+            mine.call.wrapping_add(weight(rank).wrapping_mul(excess) << DETAIL) == theirs.call
+        };
+        let rank = (0..blocks.len()).find(explains)?;
+        Some((rank, (blocks[rank].len() as u64).checked_add_signed(excess as i64)?))
+    }
+}
+
+/// Odd, so that a single difference always shows, and far from linear in the rank.
+#[inline]
+fn weight(rank: usize) -> u64 {
+    let spread = (rank as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (spread ^ spread >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 8 | 1
+}
+
+/// A signature, read back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Decoded {
+    pub kind: Option<Kind>,
+    pub purpose: Purpose,
+    pub operator: Option<&'static str>,
+    pub root: Option<u64>,
+    pub bytes: Option<u64>,
+}
+
+impl From<Signature> for Decoded {
+    fn from(Signature { call, bytes }: Signature) -> Self {
+        use Kind::*;
+
+        let field = |from: u32, to: u32| (call >> from & ((1 << (to - from)) - 1)) as usize;
+        let kind = Kind::ALL.get(field(KIND, PURPOSE)).copied();
+        let rooted = matches!(kind, Some(Bcast | Gather | Gatherv | Scatter | Scatterv | Reduce));
+        let name = |code| Predefined::ALL.get(code).map(|operator: &Predefined| operator.name());
+        let operator = field(OPERATOR, SIZED).checked_sub(1);
+        Self {
+            kind,
+            purpose: Purpose::ALL[field(PURPOSE, OPERATOR)],
+            operator: operator.map(|code| name(code).unwrap_or("a user-defined operator")),
+            root: (call >> DETAIL).checked_sub(1).filter(|_| rooted),
+            bytes: (field(SIZED, DETAIL) == 1).then_some(bytes),
+        }
+    }
+}

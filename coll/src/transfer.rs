@@ -1,0 +1,212 @@
+//! The sends and receives that algorithms are made of.
+
+use std::mem;
+
+use candor_pml::{Buffer, Fold, RequestId, Result, Status};
+use smallvec::SmallVec;
+
+use crate::collective::apart;
+use crate::operator::start_of;
+use crate::overlap::same_place;
+use crate::scratch::Scratch;
+use crate::{Channel, Reduction, Team, mismatch};
+
+/// A send that may be under way. If a call fails and drops it, it lets go of its buffer.
+#[must_use]
+pub(crate) struct Sending<'a, C: Channel> {
+    channel: &'a C,
+    request: Option<RequestId>,
+}
+
+impl<C: Channel> Sending<'_, C> {
+    #[inline]
+    pub async fn finish(&mut self) -> Result<()> {
+        if let Some(request) = self.request.take() {
+            self.channel.finish(request).await?;
+        }
+        Ok(())
+    }
+}
+
+impl<C: Channel> Drop for Sending<'_, C> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(request) = self.request {
+            self.channel.abandon(request);
+        }
+    }
+}
+
+/// How a message is reduced as it arrives: `into = message op operand`, or the other way round.
+/// `into` is `operand` or lies apart from it.
+#[derive(Clone, Copy)]
+pub(crate) struct Combine<'a> {
+    pub reduction: &'a Reduction,
+    pub operand: &'a Buffer,
+    pub into: &'a Buffer,
+    pub message_first: bool,
+}
+
+impl Combine<'_> {
+    #[inline]
+    fn fold(&self) -> Option<Fold> {
+        let (_, kernel) = self.reduction.as_predefined()?;
+        assert_eq!(self.operand.len(), self.into.len());
+        Some(Fold {
+            kernel,
+            element: self.reduction.element(),
+            operand: start_of(self.operand),
+            incoming_is_left: self.message_first,
+        })
+    }
+}
+
+impl<'a, C: Channel> Team<'a, C> {
+    #[inline]
+    pub(crate) fn start_send(&self, to: usize, data: &Buffer) -> Result<Sending<'a, C>> {
+        let request = self.channel.start_send(self.member(to), data, self.terms.signature)?;
+        Ok(Sending { channel: self.channel, request })
+    }
+
+    #[inline]
+    pub(crate) async fn send(&self, to: usize, data: &Buffer) -> Result<()> {
+        self.start_send(to, data)?.finish().await
+    }
+
+    #[inline]
+    pub(crate) async fn recv(&self, from: usize, into: &Buffer) -> Result<()> {
+        let status = self.channel.recv(self.member(from), into, self.terms.signature, None).await?;
+        self.check(&status, into.len())
+    }
+
+    #[inline]
+    pub(crate) async fn exchange(
+        &self,
+        to: usize,
+        data: &Buffer,
+        from: usize,
+        into: &Buffer,
+    ) -> Result<()> {
+        let mut sending = self.start_send(to, data)?;
+        self.recv(from, into).await?;
+        sending.finish().await
+    }
+
+    #[inline]
+    pub(crate) async fn recv_combining(&self, from: usize, combine: Combine<'_>) -> Result<()> {
+        if combine.reduction.as_predefined().is_none() {
+            return apart(|| self.combine_from_copy(from, combine, None)).await;
+        }
+        let (from, signature) = (self.member(from), self.terms.signature);
+        let status = self.channel.recv(from, combine.into, signature, combine.fold()).await?;
+        self.check(&status, combine.into.len())
+    }
+
+    /// `data` may be the very buffer that the result goes to.
+    #[inline]
+    pub(crate) async fn exchange_combining(
+        &self,
+        to: usize,
+        data: &Buffer,
+        from: usize,
+        combine: Combine<'_>,
+    ) -> Result<()> {
+        let mut sending = self.start_send(to, data)?;
+        if sending.request.is_some() && same_place(data, combine.into) {
+            return apart(|| self.combine_from_copy(from, combine, Some(sending))).await;
+        }
+        self.recv_combining(from, combine).await?;
+        sending.finish().await
+    }
+
+    async fn combine_from_copy(
+        &self,
+        from: usize,
+        Combine { reduction, operand, into, message_first }: Combine<'_>,
+        reader: Option<Sending<'_, C>>,
+    ) -> Result<()> {
+        let mut scratch = Scratch::new();
+        let message = scratch.buffer(into.len())?;
+        self.recv(from, &message).await?;
+        if let Some(mut reader) = reader {
+            reader.finish().await?;
+        }
+        let (left, right) = if message_first { (&message, operand) } else { (operand, &message) };
+        reduction.combine(left, right, into)
+    }
+
+    #[inline]
+    fn check(&self, status: &Status, expected: usize) -> Result<()> {
+        if status.signature == self.terms.signature && status.sent == expected {
+            return Ok(());
+        }
+        Err(mismatch::explain(self.terms, self.channel.roster(), status, expected))
+    }
+
+    #[inline]
+    pub(crate) fn batch(&self) -> Batch<'_, C> {
+        Batch { team: self, sends: Vec::new(), receives: SmallVec::new(), finished: 0 }
+    }
+}
+
+/// Transfers that are under way together. If a call fails and drops them, they let go of their
+/// buffers.
+pub(crate) struct Batch<'a, C: Channel> {
+    team: &'a Team<'a, C>,
+    /// Small sends leave at once, and never get here.
+    sends: Vec<RequestId>,
+    /// Each with the bytes that it expects.
+    receives: SmallVec<[(RequestId, usize); 8]>,
+    finished: usize,
+}
+
+impl<C: Channel> Batch<'_, C> {
+    #[inline]
+    pub fn send(&mut self, to: usize, data: &Buffer) -> Result<()> {
+        if let Some(request) = self.team.start_send(to, data)?.request.take() {
+            self.sends.push(request);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn recv(&mut self, from: usize, into: &Buffer) {
+        let team = self.team;
+        let request = team.channel.start_recv(team.member(from), into, team.terms.signature);
+        self.receives.push((request, into.len()));
+    }
+
+    /// Waits for all, and leaves the batch empty. Receives go first: they reveal a mismatch, in
+    /// which case a send might wait for ever.
+    #[inline]
+    pub async fn finish(&mut self) -> Result<()> {
+        while let Some(&(request, expected)) = self.receives.get(self.finished) {
+            self.finished += 1;
+            let status = self.team.channel.finish(request).await?;
+            self.team.check(&status, expected)?;
+        }
+        self.receives.clear();
+        self.finished = 0;
+        while let Some(request) = self.sends.pop() {
+            self.team.channel.finish(request).await?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn abandon(&mut self) {
+        let receives = self.receives[self.finished..].iter().map(|&(request, _)| request);
+        for request in receives.chain(mem::take(&mut self.sends)) {
+            self.team.channel.abandon(request);
+        }
+    }
+}
+
+impl<C: Channel> Drop for Batch<'_, C> {
+    #[inline]
+    fn drop(&mut self) {
+        if !(self.receives.is_empty() && self.sends.is_empty()) {
+            self.abandon();
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The tree of rooted collectives.
+//!
+//! Ranks form aligned blocks of 1, radix, radix², ... ranks. The root leads the blocks that it
+//! lies in, and the lowest rank leads any other. So every subtree is a run of consecutive ranks,
+//! whatever the root: reductions keep their order, and gathered data needs no rotation.
+
+use std::ops::Range;
+
+use candor_pml::{Buffer, Result};
+
+use crate::scratch::Scratch;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tree {
+    rank: usize,
+    size: usize,
+    root: usize,
+    /// The radix is 2 to this power.
+    digit: u32,
+    /// This rank leads its blocks up to this level.
+    height: u32,
+}
+
+pub(crate) struct Child {
+    pub rank: usize,
+    pub subtree: Range<usize>,
+}
+
+impl Tree {
+    /// The radix is rounded up to a power of two. At `size` or more, the tree is flat.
+    #[inline]
+    pub fn new(rank: usize, size: usize, root: usize, radix: usize) -> Self {
+        let digit = radix.clamp(2, size.max(2)).next_power_of_two().ilog2();
+        let mut tree = Self { rank, size, root, digit, height: 0 };
+        while tree.width(tree.height) < size && tree.leader(rank, tree.height + 1) == rank {
+            tree.height += 1;
+        }
+        tree
+    }
+
+    #[inline]
+    fn width(self, level: u32) -> usize {
+        1 << (level * self.digit)
+    }
+
+    #[inline]
+    fn block(self, rank: usize, level: u32) -> Range<usize> {
+        let first = rank & !(self.width(level) - 1);
+        first..self.size.min(first + self.width(level))
+    }
+
+    #[inline]
+    fn leader(self, rank: usize, level: u32) -> usize {
+        let block = self.block(rank, level);
+        if block.contains(&self.root) { self.root } else { block.start }
+    }
+
+    #[inline]
+    pub fn parent(self) -> Option<usize> {
+        (self.rank != self.root).then(|| self.leader(self.rank, self.height + 1))
+    }
+
+    /// This rank and all below it.
+    #[inline]
+    pub fn subtree(self) -> Range<usize> {
+        self.block(self.rank, self.height)
+    }
+
+    /// Where a gather or scatter keeps the blocks of this rank's subtree.
+    pub fn holdings(self, own: &Buffer, all: &Buffer, scratch: &mut Scratch) -> Result<Buffer> {
+        match self.subtree().len() {
+            _ if self.rank == self.root => Ok(all.clone()),
+            1 => Ok(own.clone()),
+            ranks => scratch.buffer(ranks * own.len()),
+        }
+    }
+
+    /// The blocks of some ranks, within the [`holdings`](Self::holdings).
+    pub fn part(self, held: &Buffer, ranks: Range<usize>) -> Buffer {
+        let (first, each) = (self.subtree().start, held.len() / self.subtree().len());
+        held.slice((ranks.start - first) * each..(ranks.end - first) * each)
+    }
+
+    /// The smallest subtrees first. Each borders on this rank or on the subtrees before it.
+    #[inline]
+    pub fn children(self) -> impl DoubleEndedIterator<Item = Child> + Send {
+        (0..self.height).flat_map(move |level| {
+            let shift = level * self.digit;
+            let family = self.block(self.rank, level + 1);
+            let (first, own) = (family.start >> shift, self.rank >> shift);
+            (first..(family.end - 1) >> shift).map(move |turn| {
+                let sibling = if turn < own { own - 1 - (turn - first) } else { turn + 1 } << shift;
+                Child { rank: self.leader(sibling, level), subtree: self.block(sibling, level) }
+            })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn children_know_their_parent_and_grow_its_run_of_ranks() {
+        for (size, radix) in (1..40).flat_map(|size| [2, 4, 64].map(|radix| (size, radix))) {
+            for root in 0..size {
+                let tree = |rank| Tree::new(rank, size, root, radix);
+                assert_eq!((tree(root).parent(), tree(root).subtree()), (None, 0..size));
+                for rank in 0..size {
+                    let mut run = rank..rank + 1;
+                    for Child { rank: child, subtree } in tree(rank).children() {
+                        assert_eq!(tree(child).parent(), Some(rank));
+                        assert_eq!(tree(child).subtree(), subtree);
+                        assert!(subtree.end == run.start || subtree.start == run.end);
+                        run = run.start.min(subtree.start)..run.end.max(subtree.end);
+                    }
+                    assert_eq!(run, tree(rank).subtree());
+                }
+            }
+        }
+    }
+}
