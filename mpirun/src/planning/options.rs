@@ -123,12 +123,13 @@ options! { o;
     "launcher" | "bootstrap" => o.setting("launcher")?,
     "launcher-exec" | "bootstrap-exec" => o.setting("remote_shell")?,
     "bootstrap-exec-args" => o.setting("remote_shell_args")?,
+    "no-tree-spawn" => o.line.settings.push(("flat_launch".into(), "on".into())),
     "prefix" => o.line.remote_prefix = Some(o.arguments.path()?),
 
     "allow-run-as-root" | "noprefix" | "quiet" | "q" | "ordered-output" | "print-all-exitcodes"
     | "report-state-on-timeout" | "get-stack-traces" | "disable-hostname-propagation"
     | "enable-hostname-propagation" | "disable-x" | "leave-session-attached" | "debug-daemons"
-    | "report-child-jobs-separately" | "no-tree-spawn" => o.line.ignored.push(o.name.into()),
+    | "report-child-jobs-separately" => o.line.ignored.push(o.name.into()),
     "arch" | "soft" | "membind" | "topolib" | "demux" | "rmk" | "localhost" | "tmpdir"
     | "nameserver" | "ompi-server" | "runtime-options" | "memory-alloc-kinds" => {
         o.line.ignored.push(format!("{} {}", o.name, o.arguments.text()?))

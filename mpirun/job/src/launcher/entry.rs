@@ -68,6 +68,7 @@ unsafe fn try_launch<B: Display>(plan: &Plan<B>, binder: Binder) -> io::Result<u
     let status = launcher.run();
 
     drop(launcher);
+    signals::send(root_pid, libc::SIGCONT);
     if !process::wait(root_pid, 0)?.is_some_and(|(_, status)| status.success()) {
         // Children that we had before, such as a shell's `>(tee log)`, are in our own session.
         let ours = Process::read(std::process::id() as i32).map(|us| us.session);

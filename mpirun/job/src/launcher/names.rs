@@ -4,17 +4,17 @@
 //! this host see it, two cannot both publish it, and it goes when its launcher does.
 
 use std::collections::BTreeMap;
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Event;
 use crate::sys::{self, Poll, socket};
 
 const MAX_LENGTH: usize = 16 << 10;
 
-/// How long another launcher has to answer. It may be stopped, or be asking us just now.
+/// How long another launcher has to answer. It may be stopped.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -32,14 +32,6 @@ fn socket_name(service: &str) -> String {
     format!("candor-name-{}-{hash:032x}", sys::user())
 }
 
-fn ask_elsewhere(service: &str) -> Option<String> {
-    let socket = socket::connect(&socket_name(service)).ok()?;
-    socket.set_read_timeout(Some(PATIENCE)).ok()?;
-    let mut port = String::new();
-    socket.take(MAX_LENGTH as u64).read_to_string(&mut port).ok()?;
-    Some(port).filter(|port| !port.is_empty())
-}
-
 impl Names {
     pub fn publish(&mut self, service: String, port: String) -> Result<(), String> {
         if service.len().max(port.len()) > MAX_LENGTH {
@@ -50,7 +42,7 @@ impl Names {
         }
         let listener = socket::listen(&socket_name(&service));
         let is_taken = listener.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
-        if is_taken && ask_elsewhere(&service).is_some() {
+        if is_taken && self.ask_elsewhere(&service).is_some() {
             return Err(format!(
                 "the service {service:?} is published already, by another of your jobs"
             ));
@@ -71,12 +63,32 @@ impl Names {
 
     pub fn lookup(&self, service: &str) -> Result<String, String> {
         let ours = self.0.get(service).map(|published| published.port.clone());
-        ours.or_else(|| ask_elsewhere(service)).ok_or_else(|| {
+        ours.or_else(|| self.ask_elsewhere(service)).ok_or_else(|| {
             format!(
                 "no job of yours that was started on {} has published the service {service:?}",
                 sys::host_name()
             )
         })
+    }
+
+    /// Goes on answering meanwhile, since the other launcher may be asking us just now.
+    fn ask_elsewhere(&self, service: &str) -> Option<String> {
+        let socket = socket::connect(&socket_name(service)).ok()?;
+        let (mut port, deadline) = (Vec::new(), Instant::now() + PATIENCE);
+        while Instant::now() < deadline && port.len() <= MAX_LENGTH {
+            let mut poll = Poll::new();
+            self.watch(&mut poll);
+            poll.readable(socket.as_fd(), Event::Other);
+            poll.until(deadline);
+            for event in poll.wait() {
+                if matches!(event, Event::Names) {
+                    self.answer_callers();
+                } else if sys::read(socket.as_fd(), &mut port, MAX_LENGTH).ok()? == 0 {
+                    return String::from_utf8(port).ok().filter(|port| !port.is_empty());
+                }
+            }
+        }
+        None
     }
 
     pub fn watch(&self, poll: &mut Poll<Event>) {

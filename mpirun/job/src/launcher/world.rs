@@ -32,6 +32,12 @@ struct Exchange {
     was_reported: bool,
 }
 
+impl Exchange {
+    fn begin() -> Self {
+        Self { cards: BTreeMap::new(), began: Instant::now(), was_reported: false }
+    }
+}
+
 impl World {
     pub fn size(&self) -> u32 {
         self.hosts.len() as u32
@@ -55,9 +61,12 @@ impl World {
 
     fn describe_stall(&self, exchange: &Exchange, wait: Duration) -> String {
         let absent = (0..self.hosts.len() as u32).filter(|rank| !exchange.cards.contains_key(rank));
-        let (present, absent) = (name_ranks(exchange.cards.keys().copied()), name_ranks(absent));
-        let (title, wait) = (&self.title, wait.spell());
-        format!("MPI_Init on {present}{title} has waited {wait} for {absent} to call it too")
+        let waiter = match self.spawner {
+            Some(_) => "MPI_Comm_spawn".into(),
+            None => format!("MPI_Init on {}", name_ranks(exchange.cards.keys().copied())),
+        };
+        let (wait, absent) = (wait.spell(), name_ranks(absent));
+        format!("{waiter} has waited {wait} for {absent}{} to call MPI_Init", self.title)
     }
 }
 
@@ -76,7 +85,9 @@ impl Launcher {
             (Some(_), Some(program)) => format!(" of the spawned {}", program.executable.display()),
             _ => String::new(),
         };
-        let (judging, gone, failed, exchanges) = Default::default();
+        let (judging, gone, failed) = Default::default();
+        // A spawner is waiting already. The first world need not use MPI at all.
+        let exchanges = spawner.map(|_| (0, Exchange::begin())).into_iter().collect();
         let world = World { hosts, title, judging, spawner, gone, failed, exchanges };
         self.worlds.insert(spec.world, world);
         self.order(None, Order::Start { spec: Box::new(spec) });
@@ -84,9 +95,7 @@ impl Launcher {
 
     pub(super) fn on_card(&mut self, from: RankId, round: Round, card: Vec<u8>) {
         let Some(world) = self.worlds.get_mut(&from.world) else { return };
-        let fresh =
-            || Exchange { cards: BTreeMap::new(), began: Instant::now(), was_reported: false };
-        let exchange = world.exchanges.entry(round).or_insert_with(fresh);
+        let exchange = world.exchanges.entry(round).or_insert_with(Exchange::begin);
         exchange.cards.insert(from.rank, card);
         if exchange.cards.len() < world.hosts.len() {
             return self.check_for_absentees(from.world);

@@ -22,7 +22,8 @@ pub(crate) fn listen(name: &str) -> io::Result<UnixListener> {
 
 /// The next waiting connection from our own user. Abstract names have no permissions of their own.
 pub(crate) fn accept(listener: &UnixListener) -> Option<UnixStream> {
-    listener.incoming().map_while(Result::ok).find(is_own_user)
+    // A flood from another user must not keep us here.
+    listener.incoming().take(64).map_while(Result::ok).find(is_own_user)
 }
 
 /// Connects, if it is our own user who listens.
