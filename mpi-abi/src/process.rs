@@ -1,13 +1,30 @@
-//! The state of MPI in this process.
+//! The state of MPI in this process: the runtime, and who is using it.
 
 use std::io::Write;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8};
+
+use parking_lot::Mutex;
+use raw::{Runtime, ThreadLevel};
 
 use crate::prelude::*;
 
+/// How far `MPI_Init` and `MPI_Finalize` have come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum World {
+    Unborn,
+    Active,
+    Finalized,
+}
+
+static RUNTIME: OnceLock<&'static Runtime> = OnceLock::new();
+/// How many of the world model and the sessions are active.
+static USERS: Mutex<usize> = Mutex::new(0);
 static RUNNING: AtomicBool = AtomicBool::new(false);
 static THREADED: AtomicBool = AtomicBool::new(false);
+static WORLD: AtomicU8 = AtomicU8::new(World::Unborn as u8);
 
 /// Whether the world model or a session is active.
 #[inline]
@@ -21,18 +38,105 @@ pub fn is_threaded() -> bool {
     THREADED.load(Relaxed)
 }
 
+/// For bodies that are not `anytime`, which are entered only while it exists.
+#[inline]
+pub fn runtime() -> &'static Runtime {
+    started().expect("MPI is running")
+}
+
+/// The runtime, if it has ever been started.
+#[inline]
+pub fn started() -> Option<&'static Runtime> {
+    RUNTIME.get().copied()
+}
+
+pub fn world() -> World {
+    [World::Unborn, World::Active, World::Finalized][usize::from(WORLD.load(Acquire))]
+}
+
+pub fn world_is_active() -> bool {
+    world() == World::Active
+}
+
+pub(crate) fn set_world(world: World) {
+    WORLD.store(world as u8, Release);
+}
+
+/// Begins the world model or a session, and starts the runtime for the first of them.
+pub fn acquire(level: ThreadLevel) -> Result<&'static Runtime> {
+    let mut users = USERS.lock();
+    let runtime = match started() {
+        Some(runtime) => runtime,
+        None => Runtime::start(level).inspect(|&runtime| _ = RUNTIME.set(runtime))?,
+    };
+    if level == ThreadLevel::Multiple {
+        runtime.endpoint().set_threaded();
+        THREADED.store(true, Relaxed);
+    }
+    *users += 1;
+    RUNNING.store(true, Release);
+    Ok(runtime)
+}
+
+/// Ends the world model or a session, and says whether it was the last that was active.
+pub fn release() -> bool {
+    let mut users = USERS.lock();
+    *users -= 1;
+    RUNNING.store(*users > 0, Release);
+    *users == 0
+}
+
 #[cold]
 pub(crate) fn not_running() -> Error {
-    error!(Other, "MPI is not initialised; call MPI_Init first")
+    match (world(), started()) {
+        (World::Finalized, _) => error!(Other, "called after MPI_Finalize"),
+        (_, Some(_)) => error!(Other, "called after the last MPI_Session_finalize"),
+        (_, None) => error!(Other, "called before MPI_Init; call that first"),
+    }
 }
 
 /// Ends the job with a message.
 pub fn fail(code: i32, message: &str) -> ! {
-    _ = writeln!(std::io::stderr(), "{message}");
-    std::process::exit(code)
+    if let Some(runtime) = started() {
+        runtime.abort(code, &format!("rank {}: {message}", runtime.job().rank()));
+    }
+    let rank = ["PMI_RANK", "PMIX_RANK"].iter().find_map(|name| std::env::var(name).ok());
+    let rank = rank.map_or(String::new(), |rank| format!("rank {rank}: "));
+    _ = std::io::stderr().write_all(format!("{rank}{message}\n").as_bytes());
+    // SAFETY: flushes the program's own output and ends it, without handlers that may call MPI.
+    unsafe {
+        libc::fflush(std::ptr::null_mut());
+        libc::_exit(if code & 0xff == 0 && code != 0 { 1 } else { code })
+    }
 }
 
-/// The contents of `MPI_INFO_ENV`.
+/// The name of the host that this process runs on.
+pub fn host_name() -> String {
+    let mut name = [0_u8; 256];
+    // SAFETY: the length leaves the last byte as a terminator.
+    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
+    let length = name.iter().position(|&byte| byte == 0).unwrap_or(0);
+    String::from_utf8_lossy(&name[..length]).into_owned()
+}
+
+/// The contents of `MPI_INFO_ENV`: how this process was started.
 pub fn environment_info() -> raw::Info {
-    raw::Info::new()
+    let command_line = std::fs::read("/proc/self/cmdline").unwrap_or_default();
+    let command_line = String::from_utf8_lossy(&command_line);
+    let (command, arguments) = command_line.split_once('\0').unwrap_or_default();
+    let folder = std::env::current_dir().unwrap_or_default();
+    let entries = [
+        ("command", command.to_owned()),
+        ("argv", arguments.split_terminator('\0').collect::<Vec<_>>().join(" ")),
+        ("maxprocs", started().map_or(String::new(), |runtime| runtime.job().size().to_string())),
+        ("host", host_name()),
+        ("arch", std::env::consts::ARCH.to_owned()),
+        ("wdir", folder.display().to_string()),
+    ];
+    let mut info = raw::Info::new();
+    for (key, value) in entries.iter().filter(|(_, value)| !value.is_empty()) {
+        // A value that is too long to store is left out.
+        _ = info.set(key, value);
+    }
+    info
 }

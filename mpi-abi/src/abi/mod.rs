@@ -33,6 +33,8 @@ pub struct StatusLayout {
 
 pub struct Abi {
     pub family: Family,
+    /// How the version string names it. Programs search that for other libraries' names.
+    pub title: &'static str,
     pub status: StatusLayout,
     constants: Constants,
 }

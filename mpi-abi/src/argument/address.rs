@@ -1,6 +1,6 @@
 //! The address of the user's data.
 
-use super::Pointer;
+use super::{Array, Pointer};
 use crate::abi::{Abi, standard};
 
 /// A buffer argument: an address, `MPI_BOTTOM` (null) or a special value.
@@ -23,6 +23,12 @@ impl Address {
     #[inline]
     pub fn pointer(self) -> *mut u8 {
         self.0
+    }
+
+    /// For a parameter whose size the standard gives in bytes.
+    pub fn bytes(self, name: &'static str) -> Array<u8> {
+        // SAFETY: the contract of `new` is also that of an array.
+        unsafe { Array::new(self.0.cast(), name) }
     }
 
     #[inline]

@@ -2,7 +2,11 @@
 
 #![allow(clippy::too_many_arguments, reason = "the standard fixes the parameters")]
 
+pub mod abi_queries;
+pub mod attribute;
 pub mod conversion;
 pub mod datatype;
+pub mod environment;
 pub mod error;
 pub mod info;
+pub mod lifecycle;
