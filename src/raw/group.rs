@@ -7,11 +7,14 @@ use std::sync::{Arc, OnceLock};
 use candor_btl::Peer;
 use candor_pml::{Result, error};
 
+use super::Session;
+
 /// An ordered set of processes. Clones share one list, so a clone takes constant time and space.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Group {
     peers: Arc<[Peer]>,
     derived: Arc<Derived>,
+    session: Option<Arc<Session>>,
 }
 
 /// What is worked out from the list when it is first needed.
@@ -72,6 +75,20 @@ impl Group {
         self.peers.iter().copied()
     }
 
+    /// The session that the group descends from. `None` in the world model.
+    pub fn session(&self) -> Option<&Arc<Session>> {
+        self.session.as_ref()
+    }
+
+    pub(super) fn within(self, session: Option<&Arc<Session>>) -> Self {
+        Self { session: session.cloned(), ..self }
+    }
+
+    /// A group of these distinct peers, in this one's session.
+    pub(super) fn derive(&self, peers: impl IntoIterator<Item = Peer>) -> Self {
+        Self::from_iter(peers).within(self.session())
+    }
+
     pub fn compare(&self, other: &Self) -> Comparison {
         if self == other {
             Comparison::Identical
@@ -88,15 +105,16 @@ impl Group {
     }
 
     pub fn union(&self, other: &Self) -> Self {
-        self.iter().chain(other.iter().filter(|&peer| !self.contains(peer))).collect()
+        let peers = self.iter().chain(other.iter().filter(|&peer| !self.contains(peer)));
+        Self::from_iter(peers).within(self.session().or(other.session()))
     }
 
     pub fn intersection(&self, other: &Self) -> Self {
-        self.iter().filter(|&peer| other.contains(peer)).collect()
+        self.derive(self.iter().filter(|&peer| other.contains(peer)))
     }
 
     pub fn difference(&self, other: &Self) -> Self {
-        self.iter().filter(|&peer| !other.contains(peer)).collect()
+        self.derive(self.iter().filter(|&peer| !other.contains(peer)))
     }
 
     pub fn include(&self, ranks: &[i32]) -> Result<Self> {
@@ -124,7 +142,8 @@ impl Group {
                 rank if seen.insert(rank) => Ok(self.peer(rank)),
                 rank => Err(error!(Rank, "rank {rank} is named twice; the ranks must be distinct")),
             })
-            .collect()
+            .collect::<Result<Self>>()
+            .map(|group| group.within(self.session()))
     }
 
     fn checked(&self, rank: i64) -> Result<u32> {
@@ -152,7 +171,7 @@ fn expand([first, last, stride]: RankRange) -> Result<impl Iterator<Item = i64>>
 /// The peers must be distinct.
 impl FromIterator<Peer> for Group {
     fn from_iter<I: IntoIterator<Item = Peer>>(peers: I) -> Self {
-        Self { peers: peers.into_iter().collect(), derived: Arc::default() }
+        Self { peers: peers.into_iter().collect(), ..Self::default() }
     }
 }
 
@@ -163,6 +182,12 @@ impl PartialEq for Group {
 }
 
 impl Eq for Group {}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Group({self})")
+    }
+}
 
 /// The members' world ranks, short enough for a line of a report: `0-3, 8, 10`.
 impl fmt::Display for Group {

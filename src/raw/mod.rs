@@ -2,17 +2,37 @@
 //!
 //! The C library and the safe Rust API both stand on this module. It promises no stable API.
 
-pub mod context;
+mod communicator;
+mod context;
+mod dynamic;
 mod group;
 mod info;
 mod pack;
+mod point_to_point;
+mod request;
+mod runtime;
+mod session;
+mod status;
+mod wire;
 
 pub use candor_btl::{Peer, ProcessId};
-pub use candor_pml::{Buffer, Class, Datatype, Error, Primitive, Result, datatype, error};
+pub use candor_pml::{
+    Buffer, Class, Datatype, Error, Primitive, RequestId, Result, datatype, error,
+};
 
+pub use communicator::{Communicator, Sharing};
+pub use dynamic::{Ports, Program};
 pub use group::{Comparison, Group, RankRange};
 pub use info::Info;
 pub use pack::Packing;
+pub use point_to_point::{Attachment, Half, Message, Partitioned, SendBuffer, SendMode};
+pub use request::{Operation, Request, done_among, test_all, test_any, wait_any};
+pub use runtime::{Endpoint, Runtime, ThreadLevel};
+pub use session::Session;
+pub use status::{MAX_TAG, Party, Status, Tag};
+
+/// The kinds of memory that buffers may be in, as the info key `mpi_memory_alloc_kinds` lists them.
+pub const MEMORY_KINDS: &str = "mpi,system";
 
 /// Property tests draw the same cases in every run.
 #[cfg(test)]

@@ -64,6 +64,13 @@ impl Default for Config {
     }
 }
 
+/// This host's addresses that the lists allow, best first. Loopback counts only if it is alone.
+pub fn addresses(config: &Config) -> io::Result<Vec<IpAddr>> {
+    let chosen = interfaces::choose(&interfaces::list()?, config).map_err(io::Error::other)?;
+    let (loopback, others): (Vec<_>, Vec<_>) = chosen.into_iter().partition(IpAddr::is_loopback);
+    Ok(if others.is_empty() { loopback } else { others })
+}
+
 pub struct Tcp {
     me: ProcessId,
     config: Config,

@@ -1,0 +1,143 @@
+//! Splitting a communicator by the hardware that its members share.
+
+use std::fs;
+use std::sync::Arc;
+
+use candor_btl::Peer;
+use candor_pml::Result;
+
+use super::Communicator;
+use crate::raw::{Info, Session};
+
+const ORIGIN: &str = "MPI_Comm_split_type";
+
+/// What the members of each part have in common after `MPI_Comm_split_type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    /// This process joins no part.
+    Nothing,
+    Job,
+    Host,
+    /// Being bound within one such part of a host.
+    Within(Resource),
+    Process,
+    /// The largest thing that not all members share.
+    Unguided,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resource {
+    Package,
+    NumaNode,
+    Cache(u8),
+    Core,
+    HardwareThread,
+}
+
+/// By their names in hwloc, from the largest to the smallest.
+const RESOURCES: [(&str, Resource); 7] = [
+    ("Package", Resource::Package),
+    ("NUMANode", Resource::NumaNode),
+    ("L3Cache", Resource::Cache(3)),
+    ("L2Cache", Resource::Cache(2)),
+    ("L1Cache", Resource::Cache(1)),
+    ("Core", Resource::Core),
+    ("PU", Resource::HardwareThread),
+];
+
+impl Sharing {
+    /// Reads `mpi_hw_resource_type` or `mpi_pset_name`. An unknown value selects nothing.
+    pub fn from_hints(hints: &Info) -> Self {
+        let [world, alone] = Session::PROCESS_SETS;
+        let others = [
+            ("mpi_shared_memory", Self::Host),
+            ("Machine", Self::Host),
+            (world, Self::Job),
+            (alone, Self::Process),
+        ];
+        let wanted = hints.get("mpi_hw_resource_type").or(hints.get("mpi_pset_name")).unwrap_or("");
+        let wanted = wanted.trim().trim_start_matches("hwloc://");
+        let mut known =
+            RESOURCES.map(|(name, it)| (name, Self::Within(it))).into_iter().chain(others);
+        known
+            .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
+            .map_or(Self::Nothing, |(_, it)| it)
+    }
+}
+
+impl Communicator {
+    pub fn split_by(&self, sharing: Sharing, key: i32) -> Result<Option<Arc<Self>>> {
+        let (runtime, me) = (self.runtime, self.runtime.me());
+        let shares = |peer: Peer| match sharing {
+            Sharing::Nothing => false,
+            Sharing::Job => runtime.is_sibling(peer),
+            Sharing::Process => peer == me,
+            _ => runtime.host_of(peer) == runtime.host_of(me),
+        };
+        // The colour is the place of the part's first member, which all of them can work out.
+        let [first, second] = if self.leads() {
+            [self.group(), self.targets()]
+        } else {
+            [self.targets(), self.group()]
+        };
+        let color = first.iter().chain(second.iter()).position(shares);
+        let Some(part) = self.split_as(ORIGIN, color.map(|place| place as i32), key)? else {
+            return Ok(None);
+        };
+        let is_whole = |part: &Self| {
+            part.size() == self.size() && part.targets().size() == self.targets().size()
+        };
+        match sharing {
+            Sharing::Within(resource) => part.split_as(ORIGIN, resource.instance(), key),
+            Sharing::Unguided if is_whole(&part) => {
+                for (_, resource) in RESOURCES {
+                    match part.split_as(ORIGIN, resource.instance(), key)? {
+                        Some(smaller) if is_whole(&smaller) => {}
+                        outcome => return Ok(outcome),
+                    }
+                }
+                Ok(None)
+            }
+            _ => Ok(Some(part)),
+        }
+    }
+}
+
+impl Resource {
+    /// A number for the one such resource that holds all CPUs that this thread may run on.
+    fn instance(self) -> Option<i32> {
+        let mut instances = allowed_cpus().map(|cpu| self.instance_of(cpu));
+        let first = instances.next()?;
+        instances.all(|other| other == first).then_some(first)?
+    }
+
+    fn instance_of(self, cpu: usize) -> Option<i32> {
+        let directory = format!("/sys/devices/system/cpu/cpu{cpu}");
+        let first_number = |file: &str| {
+            let text = fs::read_to_string(format!("{directory}/{file}")).ok()?;
+            text.split([',', '-', '\n']).next()?.parse().ok()
+        };
+        match self {
+            Self::Package => first_number("topology/core_siblings_list"),
+            Self::NumaNode => fs::read_dir(&directory)
+                .ok()?
+                .flatten()
+                .find_map(|entry| entry.file_name().to_str()?.strip_prefix("node")?.parse().ok()),
+            Self::Cache(level) => {
+                let mut levels =
+                    (0..).map_while(|index| first_number(&format!("cache/index{index}/level")));
+                let index = levels.position(|found| found == i32::from(level))?;
+                first_number(&format!("cache/index{index}/shared_cpu_list"))
+            }
+            Self::Core => first_number("topology/thread_siblings_list"),
+            Self::HardwareThread => Some(cpu as i32),
+        }
+    }
+}
+
+fn allowed_cpus() -> impl Iterator<Item = usize> {
+    let mut mask = [0_u64; 128];
+    // SAFETY: the size describes `mask`, which stays empty if the call fails.
+    unsafe { libc::sched_getaffinity(0, size_of_val(&mask), mask.as_mut_ptr().cast()) };
+    (0..64 * mask.len()).filter(move |cpu| mask[cpu / 64] >> (cpu % 64) & 1 == 1)
+}

@@ -1,0 +1,125 @@
+//! Sends, receives and probes.
+
+mod address;
+mod buffered;
+mod exchange;
+mod partitioned;
+mod probe;
+
+use std::sync::Arc;
+
+use candor_pml::{Buffer, Incoming, Lane, Mode, Outgoing, Result};
+
+pub use buffered::{Attachment, SendBuffer};
+pub use exchange::Half;
+pub use partitioned::Partitioned;
+pub use probe::Message;
+
+pub(super) use self::address::{Destination, bad_tag};
+use super::{Communicator, Party, Request, Status, Tag};
+
+/// When a send counts as complete. A ready send is a standard one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendMode {
+    Standard,
+    /// Once the receive has begun.
+    Synchronous,
+    /// At once, since the data is copied to the attached buffer.
+    Buffered,
+}
+
+impl Communicator {
+    #[inline]
+    pub fn send(&self, data: &Buffer, to: Party, tag: Tag, mode: SendMode) -> Result<()> {
+        match self.destination(Lane::PointToPoint, to, tag)? {
+            None => Ok(()),
+            Some(to) if mode == SendMode::Buffered => self.send_buffered(data, to),
+            Some(to) => self.endpoint().send(self.outgoing(data, to, mode)),
+        }
+    }
+
+    #[inline]
+    pub fn start_send(
+        &self,
+        data: &Buffer,
+        to: Party,
+        tag: Tag,
+        mode: SendMode,
+    ) -> Result<Request> {
+        match self.destination(Lane::PointToPoint, to, tag)? {
+            None => Ok(Request::Done),
+            Some(to) if mode == SendMode::Buffered => {
+                self.send_buffered(data, to).map(|()| Request::Done)
+            }
+            Some(to) => {
+                let id = self.endpoint().start_send(self.outgoing(data, to, mode))?;
+                Ok(id.map_or(Request::Done, Request::Send))
+            }
+        }
+    }
+
+    pub fn send_init(
+        self: &Arc<Self>,
+        data: Buffer,
+        to: Party,
+        tag: Tag,
+        mode: SendMode,
+    ) -> Result<Request> {
+        self.destination(Lane::PointToPoint, to, tag)?;
+        let this = Arc::clone(self);
+        Ok(Request::persistent(move || this.start_send(&data, to, tag, mode)))
+    }
+
+    #[inline]
+    pub fn recv(&self, into: &Buffer, from: Party, tag: Tag) -> Result<Status> {
+        let Some(pattern) = self.pattern(Lane::PointToPoint, from, tag)? else {
+            return Ok(Status::FROM_NOBODY);
+        };
+        self.endpoint().recv(Incoming::new(pattern, into)).map(Status::of_receive)
+    }
+
+    #[inline]
+    pub fn start_recv(&self, into: &Buffer, from: Party, tag: Tag) -> Result<Request> {
+        Ok(match self.pattern(Lane::PointToPoint, from, tag)? {
+            Some(pattern) => {
+                Request::Receive(self.endpoint().start_recv(Incoming::new(pattern, into)))
+            }
+            None => Request::FromNobody,
+        })
+    }
+
+    pub fn recv_init(self: &Arc<Self>, into: Buffer, from: Party, tag: Tag) -> Result<Request> {
+        self.pattern(Lane::PointToPoint, from, tag)?;
+        let this = Arc::clone(self);
+        Ok(Request::persistent(move || this.start_recv(&into, from, tag)))
+    }
+
+    #[inline]
+    fn outgoing<'a>(&self, data: &'a Buffer, to: Destination, mode: SendMode) -> Outgoing<'a> {
+        let synchronous = mode == SendMode::Synchronous || self.runtime().settings().check;
+        let mode = if synchronous { Mode::Synchronous } else { Mode::Standard };
+        Outgoing { mode, ..to.outgoing(data) }
+    }
+}
+
+/// Bytes that the library holds for an operation in flight.
+struct Staged(Vec<u8>);
+
+impl Staged {
+    fn copy_of(data: &Buffer) -> Result<Self> {
+        let mut bytes = Vec::new();
+        if bytes.try_reserve_exact(data.len()).is_err() {
+            return Err(candor_pml::error!(NoMem, "no memory for a copy of {} bytes", data.len()));
+        }
+        bytes.resize(data.len(), 0);
+        data.read(0, &mut bytes);
+        Ok(Self(bytes))
+    }
+
+    /// # Safety
+    /// `self` must outlive every operation that is given the buffer. It may move meanwhile.
+    unsafe fn buffer(&mut self) -> Buffer {
+        // SAFETY: the bytes are on the heap, and the caller keeps them.
+        unsafe { Buffer::bytes(self.0.as_mut_ptr(), self.0.len()) }
+    }
+}

@@ -1,0 +1,63 @@
+//! Getting to know the processes of other jobs.
+
+use candor_btl::{Peer, ProcessId};
+use candor_pml::{Result, error};
+
+use super::Runtime;
+use crate::raw::Group;
+use crate::raw::wire::{Reader, Writer};
+
+impl Runtime {
+    /// Appends the names by which every process knows the members.
+    pub(in crate::raw) fn write_names(&self, writer: Writer, group: &Group) -> Writer {
+        group.iter().fold(writer, |writer, peer| write_name(writer, self.id_of(peer)))
+    }
+
+    pub(in crate::raw) fn read_names(mut reader: Reader) -> Result<Vec<ProcessId>> {
+        std::iter::from_fn(|| (!reader.is_empty()).then(|| read_name(&mut reader))).collect()
+    }
+
+    /// All that another job needs to reach this process, or else why it cannot. A failure travels
+    /// too, so that both jobs give up together.
+    pub(in crate::raw) fn contact(&self) -> Vec<u8> {
+        let writer = write_name(Writer::default(), self.id_of(self.me()));
+        let writer = writer.bytes(self.job.host_name().as_bytes());
+        match self.endpoint.with_transport(|network| network.listen()) {
+            Ok(card) => writer.u64(1).bytes(&card).bytes(&self.job.secret()),
+            Err(why) => writer.u64(0).bytes(why.to_string().as_bytes()),
+        }
+        .finish()
+    }
+
+    /// Makes peers of a list of [`contact`](Self::contact)s, each with its length in front.
+    pub(in crate::raw) fn introduce(&self, contacts: &[u8]) -> Result<Vec<Peer>> {
+        let mut list = Reader::new(contacts);
+        std::iter::from_fn(|| (!list.is_empty()).then(|| self.introduce_one(list.bytes()?)))
+            .collect()
+    }
+
+    fn introduce_one(&self, contact: &[u8]) -> Result<Peer> {
+        let mut reader = Reader::new(contact);
+        let (id, host) = (read_name(&mut reader)?, String::from_utf8_lossy(reader.bytes()?));
+        if reader.u64()? == 0 {
+            let why = String::from_utf8_lossy(reader.bytes()?);
+            return Err(error!(Other, "{id} on {host} cannot be reached from another job: {why}"));
+        }
+        if id.job == self.job.id() {
+            return Ok(Peer(id.rank));
+        }
+        let (card, secret) = (reader.bytes()?, Reader::new(reader.bytes()?).array()?);
+        let peer =
+            self.endpoint.with_transport(|network| network.introduce(id, &host, card, &secret));
+        self.directory.write().add(peer, host.into_owned());
+        Ok(peer)
+    }
+}
+
+fn write_name(writer: Writer, id: ProcessId) -> Writer {
+    writer.u64(id.job).u64(id.rank.into())
+}
+
+fn read_name(reader: &mut Reader) -> Result<ProcessId> {
+    Ok(ProcessId { job: reader.u64()?, rank: reader.u64()? as u32 })
+}

@@ -1,0 +1,262 @@
+//! This process's part in a job: what every other object stands on.
+
+mod contact;
+mod directory;
+mod registry;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use candor_btl::{HostMemory, Network, NetworkSetup, Peer, ProcessId, tcp};
+use candor_job::{Job, Settings};
+use candor_pml::{Config, Result, error};
+use parking_lot::RwLock;
+
+use self::directory::Directory;
+pub(super) use self::registry::Registry;
+use super::context::{MAX_RANKS, Mint, Predefined};
+use super::{Communicator, Group, Ports, SendBuffer};
+
+/// The messaging engine over the real transports.
+pub type Endpoint = candor_pml::Endpoint<Network>;
+
+/// Which threads may call MPI, from the least freedom to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ThreadLevel {
+    Single,
+    Funneled,
+    Serialized,
+    Multiple,
+}
+
+/// The job, the endpoint and the source of context ids. A process has one, which is never dropped.
+pub struct Runtime {
+    endpoint: Endpoint,
+    job: Job,
+    everyone: Group,
+    crowded: bool,
+    mint: Mint,
+    directory: RwLock<Directory>,
+    registry: Registry,
+    send_buffer: SendBuffer,
+    ports: Ports,
+}
+
+impl Runtime {
+    /// Joins the job. Every rank of it must call this, once.
+    pub fn start(level: ThreadLevel) -> Result<&'static Self> {
+        let job = Job::attach().map_err(|why| error!(Other, "{why}"))?;
+        if job.size() > MAX_RANKS {
+            return Err(error!(
+                Other,
+                "the job has {} ranks; the limit is {MAX_RANKS}",
+                job.size()
+            ));
+        }
+        let me = ProcessId { job: job.id(), rank: job.rank() };
+        let mut network = Network::open(network_setup(&job, me))
+            .map_err(|why| error!(Other, "cannot open the transports: {why}"))?;
+
+        let mut card = network.card();
+        card.push(job.crowded().into());
+        let members = job.exchange(&card).map_err(|why| error!(Other, "{why}"))?;
+        let (mut directory, mut crowded) = (Directory::default(), false);
+        let everyone = (0..).zip(members).map(|(rank, mut member)| {
+            crowded |= member.card.pop() == Some(1);
+            let id = ProcessId { rank, ..me };
+            let peer = network.introduce(id, &member.host, &member.card, &job.secret());
+            directory.add(peer, member.host);
+            peer
+        });
+        let everyone: Group = everyone.collect();
+        if job.settings().verbose {
+            report_routes(&network, me, &everyone);
+        }
+
+        let runtime = Box::leak(Box::new(Self {
+            // SAFETY: the thread level is the caller's promise about its threads.
+            endpoint: unsafe { Endpoint::new(network, endpoint_config(&job)) },
+            job,
+            everyone,
+            crowded,
+            mint: Mint::new(me),
+            directory: RwLock::new(directory),
+            registry: Registry::default(),
+            send_buffer: SendBuffer::default(),
+            ports: Ports::default(),
+        }));
+        if level == ThreadLevel::Multiple {
+            runtime.endpoint.set_threaded();
+        }
+        Ok(runtime)
+    }
+
+    #[inline]
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    #[inline]
+    pub fn job(&self) -> &Job {
+        &self.job
+    }
+
+    #[inline]
+    pub fn settings(&self) -> &Settings {
+        self.job.settings()
+    }
+
+    pub fn me(&self) -> Peer {
+        Peer(self.job.rank())
+    }
+
+    /// The ranks of this process's own job.
+    pub fn everyone(&self) -> &Group {
+        &self.everyone
+    }
+
+    /// Whether this process was started together with that one.
+    pub fn is_sibling(&self, peer: Peer) -> bool {
+        peer.0 < self.everyone.size()
+    }
+
+    pub fn id_of(&self, peer: Peer) -> ProcessId {
+        if self.is_sibling(peer) {
+            return ProcessId { job: self.job.id(), rank: peer.0 };
+        }
+        self.endpoint.with_transport(|network| network.id_of(peer))
+    }
+
+    /// A number that is equal for peers on the same host. Other processes may number differently.
+    pub fn host_of(&self, peer: Peer) -> u32 {
+        self.directory.read().host_of(peer)
+    }
+
+    /// Whether any host of the job has more ranks than CPUs. All its ranks get the same answer.
+    pub fn crowded(&self) -> bool {
+        self.crowded
+    }
+
+    /// The process's buffer for buffered sends.
+    pub fn send_buffer(&self) -> &SendBuffer {
+        &self.send_buffer
+    }
+
+    pub fn ports(&self) -> &Ports {
+        &self.ports
+    }
+
+    /// Opens a port on the interfaces that the settings allow, and returns its name.
+    pub fn open_port(&self) -> Result<String> {
+        let addresses = tcp::addresses(&tcp_config(&self.job));
+        self.ports.open(&addresses.map_err(|why| error!(Port, "cannot open a port: {why}"))?)
+    }
+
+    /// Makes `MPI_COMM_WORLD`. Call it once.
+    pub fn world(&'static self) -> Arc<Communicator> {
+        self.predefined(Predefined::World, self.everyone.clone(), "MPI_COMM_WORLD")
+    }
+
+    /// Makes `MPI_COMM_SELF`. Call it once.
+    pub fn alone(&'static self) -> Arc<Communicator> {
+        self.predefined(Predefined::Alone, Group::from_iter([self.me()]), "MPI_COMM_SELF")
+    }
+
+    fn predefined(
+        &'static self,
+        which: Predefined,
+        group: Group,
+        name: &'static str,
+    ) -> Arc<Communicator> {
+        let communicator =
+            Communicator::intra(self, group, Some(self.mint.predefined(which)), name);
+        communicator.set_name(name);
+        communicator
+    }
+
+    /// The communicators that exist now, for reports.
+    pub fn communicators(&self) -> Vec<Arc<Communicator>> {
+        self.registry.live()
+    }
+
+    /// Waits for all ranks of the job, and closes the transports.
+    pub fn finalize(&'static self) -> Result<()> {
+        self.send_buffer.detach(&self.endpoint);
+        // Not on the world, where it would meet a collective that this rank has skipped.
+        self.predefined(Predefined::Job, self.everyone.clone(), "the whole job").barrier()?;
+        self.endpoint.flush();
+        self.endpoint.with_transport(Network::close);
+        self.job.finalized();
+        Ok(())
+    }
+
+    /// Takes [`finalize`](Self::finalize) back, unless it has closed connections.
+    pub fn resume(&self) -> Result<()> {
+        let is_open = |peer| self.endpoint.with_transport(|it| it.route(peer).shares_memory());
+        if !self.everyone.iter().all(is_open) {
+            return Err(error!(
+                Other,
+                "MPI_Finalize has closed the network; to use sessions after it, start the first one before it"
+            ));
+        }
+        self.job.resumed();
+        Ok(())
+    }
+
+    /// Ends the whole job. `message` says why.
+    pub fn abort(&self, code: i32, message: &str) -> ! {
+        self.job.abort(code, message)
+    }
+
+    pub(super) fn mint(&self) -> &Mint {
+        &self.mint
+    }
+
+    pub(super) fn registry(&self) -> &Registry {
+        &self.registry
+    }
+}
+
+fn network_setup(job: &Job, me: ProcessId) -> NetworkSetup {
+    let settings = job.settings();
+    NetworkSetup {
+        me,
+        size: job.size(),
+        secret: job.secret(),
+        host_memory: job.host_memory().map(|candor_job::HostMemory { id, fd, slot, slots }| {
+            HostMemory { id, fd, slot, slots }
+        }),
+        allow_sm: settings.btl.sm,
+        allow_tcp: settings.btl.tcp,
+        spans_hosts: job.spans_hosts(),
+        single_copy: settings.single_copy,
+        tcp: tcp_config(job),
+    }
+}
+
+fn tcp_config(job: &Job) -> tcp::Config {
+    let settings = job.settings();
+    tcp::Config {
+        include: settings.btl_tcp_if_include.clone(),
+        exclude: settings.btl_tcp_if_exclude.clone(),
+        loopback_only: !job.spans_hosts(),
+        connect_timeout: settings.btl_tcp_connect_timeout,
+    }
+}
+
+fn endpoint_config(job: &Job) -> Config {
+    Config { crowded: job.crowded(), eager_budget: job.settings().eager_budget.0 as usize }
+}
+
+/// One line for each way in which this rank reaches others.
+fn report_routes(network: &Network, me: ProcessId, everyone: &Group) {
+    let mut routes = BTreeMap::<String, Vec<Peer>>::new();
+    for peer in everyone.iter().filter(|peer| peer.0 != me.rank) {
+        routes.entry(network.route(peer).to_string()).or_default().push(peer);
+    }
+    for (route, peers) in routes {
+        let ranks = if peers.len() == 1 { "rank" } else { "ranks" };
+        let line = format!("candor: {me} reaches {ranks} {}: {route}\n", Group::from_iter(peers));
+        eprint!("{line}");
+    }
+}
