@@ -60,6 +60,12 @@ impl Call {
         self.subject.set(subject.into());
     }
 
+    /// Whose error handler would hear now.
+    #[inline]
+    pub fn subject(&self) -> Subject {
+        self.subject.get()
+    }
+
     /// Passes on the result of a user's callback: if it is an error, the call returns that code.
     pub fn check_callback(&self, what: &str, code: i32) -> Result<()> {
         if code == 0 {

@@ -19,9 +19,17 @@ pub enum World {
     Finalized,
 }
 
+struct Users {
+    /// How many of the world model and the sessions are active.
+    active: usize,
+    /// The id of this process, once it has had a session.
+    closes_at_exit_of: Option<u32>,
+    closed: bool,
+}
+
 static RUNTIME: OnceLock<&'static Runtime> = OnceLock::new();
-/// How many of the world model and the sessions are active.
-static USERS: Mutex<usize> = Mutex::new(0);
+static USERS: Mutex<Users> =
+    Mutex::new(Users { active: 0, closes_at_exit_of: None, closed: false });
 static RUNNING: AtomicBool = AtomicBool::new(false);
 static THREADED: AtomicBool = AtomicBool::new(false);
 static WORLD: AtomicU8 = AtomicU8::new(World::Unborn as u8);
@@ -66,24 +74,62 @@ pub(crate) fn set_world(world: World) {
 pub fn acquire(level: ThreadLevel) -> Result<&'static Runtime> {
     let mut users = USERS.lock();
     let runtime = match started() {
+        Some(runtime) if users.closed => runtime.resume().map(|()| runtime)?,
         Some(runtime) => runtime,
-        None => Runtime::start(level).inspect(|&runtime| _ = RUNTIME.set(runtime))?,
+        None => {
+            let runtime = Runtime::start(level).inspect(|&runtime| _ = RUNTIME.set(runtime))?;
+            crate::calls::dynamic::meet_parent(runtime).map(|()| runtime)?
+        }
     };
+    users.closed = false;
     if level == ThreadLevel::Multiple {
         runtime.endpoint().set_threaded();
         THREADED.store(true, Relaxed);
     }
-    *users += 1;
+    users.active += 1;
     RUNNING.store(true, Release);
     Ok(runtime)
 }
 
-/// Ends the world model or a session, and says whether it was the last that was active.
-pub fn release() -> bool {
+/// Another session may follow this one, so from now on the runtime stays open until exit.
+pub fn acquire_for_session() -> Result<&'static Runtime> {
+    // Whatever each session's own level, two of them may be used by two threads at once.
+    let runtime = acquire(ThreadLevel::Multiple)?;
+    if USERS.lock().closes_at_exit_of.replace(std::process::id()).is_none() {
+        // SAFETY: the function does not unwind.
+        unsafe { libc::atexit(close_at_exit) };
+    }
+    Ok(runtime)
+}
+
+/// Ends the world model or a session.
+pub fn release() -> Result<()> {
     let mut users = USERS.lock();
-    *users -= 1;
-    RUNNING.store(*users > 0, Release);
-    *users == 0
+    users.active -= 1;
+    RUNNING.store(users.active > 0, Release);
+    users.close_if_unused()
+}
+
+impl Users {
+    fn close_if_unused(&mut self) -> Result<()> {
+        match (self.active, self.closes_at_exit_of) {
+            (0, None) => {
+                self.closed = true;
+                runtime().finalize()
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+extern "C" fn close_at_exit() {
+    // A forked child, or a thread that exits while another is in `acquire`, has nothing to close.
+    let Some(mut users) = USERS.try_lock() else { return };
+    if users.closes_at_exit_of.take() == Some(std::process::id())
+        && let Err(error) = users.close_if_unused()
+    {
+        fail(1, &format!("closing MPI at exit: {error}"));
+    }
 }
 
 #[cold]

@@ -103,7 +103,7 @@ pub fn finalize(call: &Call) -> Result<()> {
     for datatype in PREDEFINED.iter().filter(|it| it.kind == kind::Datatype::NAME) {
         attributes::delete_all(call, DatatypeHandle::from_id(datatype.id))?;
     }
-    let outcome = if process::release() { process::runtime().finalize() } else { Ok(()) };
+    let outcome = process::release();
     process::set_world(World::Finalized);
     outcome
 }

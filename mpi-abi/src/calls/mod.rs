@@ -4,9 +4,15 @@
 
 pub mod abi_queries;
 pub mod attribute;
+pub mod communicator;
 pub mod conversion;
 pub mod datatype;
+pub mod dynamic;
 pub mod environment;
 pub mod error;
+pub mod group;
 pub mod info;
 pub mod lifecycle;
+pub mod point_to_point;
+pub mod request;
+pub mod session;

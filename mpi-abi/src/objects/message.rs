@@ -1,3 +1,12 @@
 //! What stands behind an `MPI_Message`.
 
-stored!(Message => std::convert::Infallible);
+use crate::errors::Subject;
+use crate::prelude::*;
+
+pub struct Message {
+    pub message: raw::Message,
+    /// The communicator on which it was probed.
+    pub owner: Subject,
+}
+
+stored!(Message => Message);

@@ -1,3 +1,5 @@
 //! What stands behind an `MPI_Session`.
 
-stored!(Session => std::convert::Infallible);
+use crate::prelude::*;
+
+stored!(Session => std::sync::Arc<raw::Session>);

@@ -1,0 +1,96 @@
+//! A send and a receive in one call.
+
+use candor_mpi::raw::{Buffer, Half};
+
+use super::received;
+use crate::prelude::*;
+
+#[inline]
+fn half<'a>(call: &Call, buffer: &'a Buffer, rank: i32, tag: i32) -> Half<'a> {
+    Half { buffer, party: call.abi.party(rank), tag: call.abi.tag(tag) }
+}
+
+pub fn sendrecv(
+    call: &Call,
+    sendbuf: Address,
+    sendcount: i64,
+    sendtype: DatatypeHandle,
+    dest: i32,
+    sendtag: i32,
+    recvbuf: Address,
+    recvcount: i64,
+    recvtype: DatatypeHandle,
+    source: i32,
+    recvtag: i32,
+    comm: CommHandle,
+    status: StatusArg,
+) -> Result<()> {
+    let (comm, data, into) =
+        (comm.get()?, sendbuf.buffer(sendcount, sendtype)?, recvbuf.buffer(recvcount, recvtype)?);
+    let outcome =
+        comm.sendrecv(half(call, &data, dest, sendtag), half(call, &into, source, recvtag))?;
+    received(call, outcome, recvtype, status)
+}
+
+pub fn isendrecv(
+    call: &Call,
+    sendbuf: Address,
+    sendcount: i64,
+    sendtype: DatatypeHandle,
+    dest: i32,
+    sendtag: i32,
+    recvbuf: Address,
+    recvcount: i64,
+    recvtype: DatatypeHandle,
+    source: i32,
+    recvtag: i32,
+    comm: CommHandle,
+    request: RequestOut,
+) -> Result<()> {
+    let (comm, data, into) =
+        (comm.get()?, sendbuf.buffer(sendcount, sendtype)?, recvbuf.buffer(recvcount, recvtype)?);
+    request.issue(
+        call,
+        comm.start_sendrecv(half(call, &data, dest, sendtag), half(call, &into, source, recvtag))?,
+    )
+}
+
+pub fn sendrecv_replace(
+    call: &Call,
+    buf: Address,
+    count: i64,
+    datatype: DatatypeHandle,
+    dest: i32,
+    sendtag: i32,
+    source: i32,
+    recvtag: i32,
+    comm: CommHandle,
+    status: StatusArg,
+) -> Result<()> {
+    let (comm, buffer) = (comm.get()?, &buf.buffer(count, datatype)?);
+    let outcome = comm
+        .sendrecv_replace(half(call, buffer, dest, sendtag), half(call, buffer, source, recvtag))?;
+    received(call, outcome, datatype, status)
+}
+
+pub fn isendrecv_replace(
+    call: &Call,
+    buf: Address,
+    count: i64,
+    datatype: DatatypeHandle,
+    dest: i32,
+    sendtag: i32,
+    source: i32,
+    recvtag: i32,
+    comm: CommHandle,
+    request: RequestOut,
+) -> Result<()> {
+    let (comm, buffer) = (comm.get()?, &buf.buffer(count, datatype)?);
+    request.issue(
+        call,
+        comm.start_sendrecv_replace(
+            half(call, buffer, dest, sendtag),
+            half(call, buffer, source, recvtag),
+        )?,
+    )
+}

@@ -1,0 +1,158 @@
+//! Receives and probes.
+
+use candor_mpi::raw::Status;
+
+use super::received;
+use crate::objects::message::Message;
+use crate::prelude::*;
+use crate::process;
+
+#[inline]
+pub fn recv(
+    call: &Call,
+    buf: Address,
+    count: i64,
+    datatype: DatatypeHandle,
+    source: i32,
+    tag: i32,
+    comm: CommHandle,
+    status: StatusArg,
+) -> Result<()> {
+    let (from, tag) = (call.abi.party(source), call.abi.tag(tag));
+    received(call, comm.get()?.recv(&buf.buffer(count, datatype)?, from, tag)?, datatype, status)
+}
+
+#[inline]
+pub fn irecv(
+    call: &Call,
+    buf: Address,
+    count: i64,
+    datatype: DatatypeHandle,
+    source: i32,
+    tag: i32,
+    comm: CommHandle,
+    request: RequestOut,
+) -> Result<()> {
+    let (from, tag) = (call.abi.party(source), call.abi.tag(tag));
+    request.issue(call, comm.get()?.start_recv(&buf.buffer(count, datatype)?, from, tag)?)
+}
+
+pub fn recv_init(
+    call: &Call,
+    buf: Address,
+    count: i64,
+    datatype: DatatypeHandle,
+    source: i32,
+    tag: i32,
+    comm: CommHandle,
+    request: RequestOut,
+) -> Result<()> {
+    let (from, tag) = (call.abi.party(source), call.abi.tag(tag));
+    request.issue(call, comm.get()?.recv_init(buf.buffer(count, datatype)?, from, tag)?)
+}
+
+pub fn probe(
+    call: &Call,
+    source: i32,
+    tag: i32,
+    comm: CommHandle,
+    status: StatusArg,
+) -> Result<()> {
+    status.fill(call.abi, &comm.get()?.probe(call.abi.party(source), call.abi.tag(tag))?);
+    Ok(())
+}
+
+pub fn iprobe(
+    call: &Call,
+    source: i32,
+    tag: i32,
+    comm: CommHandle,
+    flag: FlagOut,
+    status: StatusArg,
+) -> Result<()> {
+    let found = comm.get()?.try_probe(call.abi.party(source), call.abi.tag(tag))?;
+    flag.set(found.inspect(|found| status.fill(call.abi, found)).is_some());
+    Ok(())
+}
+
+fn hand_over(
+    call: &Call,
+    (found, outcome): (Option<raw::Message>, Status),
+    message: MessageOut,
+    status: StatusArg,
+) -> Result<()> {
+    status.fill(call.abi, &outcome);
+    message.set(match found {
+        Some(message) => Handle::insert(Message { message, owner: call.subject() })?,
+        None => MessageHandle::NO_PROC,
+    });
+    Ok(())
+}
+
+pub fn mprobe(
+    call: &Call,
+    source: i32,
+    tag: i32,
+    comm: CommHandle,
+    message: MessageOut,
+    status: StatusArg,
+) -> Result<()> {
+    let found = comm.get()?.matched_probe(call.abi.party(source), call.abi.tag(tag))?;
+    hand_over(call, found, message, status)
+}
+
+pub fn improbe(
+    call: &Call,
+    source: i32,
+    tag: i32,
+    comm: CommHandle,
+    flag: FlagOut,
+    message: MessageOut,
+    status: StatusArg,
+) -> Result<()> {
+    let found = comm.get()?.try_matched_probe(call.abi.party(source), call.abi.tag(tag))?;
+    flag.set(found.is_some());
+    message.set_null();
+    found.map_or(Ok(()), |found| hand_over(call, found, message, status))
+}
+
+/// The handle stays valid if another argument is refused.
+fn start_matched(
+    call: &Call,
+    buf: Address,
+    count: i64,
+    datatype: DatatypeHandle,
+    message: MessageOut,
+) -> Result<raw::Request> {
+    if message.handle() == MessageHandle::NO_PROC {
+        buf.buffer(count, datatype)?;
+        message.set_null();
+        return Ok(raw::Request::FromNobody);
+    }
+    call.blame(message.handle().get()?.owner);
+    let into = buf.buffer(count, datatype)?;
+    Ok(message.take()?.message.start_recv(process::runtime().endpoint(), &into))
+}
+
+pub fn mrecv(
+    call: &Call,
+    buf: Address,
+    count: i64,
+    datatype: DatatypeHandle,
+    message: MessageOut,
+    status: StatusArg,
+) -> Result<()> {
+    let operation = start_matched(call, buf, count, datatype, message)?;
+    received(call, operation.wait(process::runtime().endpoint())?, datatype, status)
+}
+
+pub fn imrecv(
+    call: &Call,
+    buf: Address,
+    count: i64,
+    datatype: DatatypeHandle,
+    message: MessageOut,
+    request: RequestOut,
+) -> Result<()> {
+    request.issue(call, start_matched(call, buf, count, datatype, message)?)
+}

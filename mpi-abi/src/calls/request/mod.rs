@@ -1,0 +1,117 @@
+//! Starting, completing, cancelling and freeing single requests.
+
+pub mod generalized;
+pub mod several;
+pub mod status;
+
+use candor_mpi::raw::{Endpoint, Status};
+
+use self::generalized::Generalized;
+use crate::prelude::*;
+use crate::process;
+
+#[inline]
+fn endpoint() -> &'static Endpoint {
+    process::runtime().endpoint()
+}
+
+/// The operation, unless the request is null or not started.
+#[inline]
+fn active(request: RequestHandle) -> Result<Option<&'static raw::Request>> {
+    Ok(request.get_optional()?.map(|it| &it.operation).filter(|operation| operation.is_active()))
+}
+
+#[inline]
+fn report(call: &Call, outcome: Result<Status>, status: StatusArg) -> Result<()> {
+    let outcome = outcome?;
+    status.fill(call.abi, &outcome);
+    outcome.verify(|| None)
+}
+
+#[inline(always)]
+pub fn wait(call: &Call, request: RequestOut, status: StatusArg) -> Result<()> {
+    if request.handle().is_null() {
+        status.set_empty();
+        return Ok(());
+    }
+    let operation = request.handle().operation(call)?;
+    if let raw::Request::Other(_) = operation {
+        return wait_for_other(call, request, operation, status);
+    }
+    let outcome = operation.wait(endpoint());
+    request.take()?;
+    report(call, outcome, status)
+}
+
+#[inline(never)]
+fn wait_for_other(
+    call: &Call,
+    request: RequestOut,
+    operation: &raw::Request,
+    status: StatusArg,
+) -> Result<()> {
+    if !operation.is_active() {
+        status.set_empty();
+        return Ok(());
+    }
+    let outcome = operation.wait(endpoint());
+    if operation.is_persistent() {
+        return report(call, outcome, status);
+    }
+    match request.take()?.operation.as_kind::<Generalized>() {
+        Some(user) => user.query(call, status).and(user.free(call)),
+        None => report(call, outcome, status),
+    }
+}
+
+/// Like `wait` for a request that is done, but leaves it as it is.
+fn look(call: &Call, request: RequestHandle, status: StatusArg) -> Result<()> {
+    if active(request)?.is_none() {
+        status.set_empty();
+        return Ok(());
+    }
+    let operation = request.operation(call)?;
+    match operation.as_kind::<Generalized>() {
+        Some(user) => user.query(call, status),
+        None => report(call, operation.peek(endpoint()), status),
+    }
+}
+
+#[inline]
+fn is_done(request: RequestHandle, flag: FlagOut) -> Result<bool> {
+    let done = request.get_optional()?.is_none_or(|it| it.operation.test(endpoint()));
+    flag.set(done);
+    Ok(done)
+}
+
+pub fn test(call: &Call, request: RequestOut, flag: FlagOut, status: StatusArg) -> Result<()> {
+    if is_done(request.handle(), flag)? { wait(call, request, status) } else { Ok(()) }
+}
+
+pub fn request_get_status(
+    call: &Call,
+    request: RequestHandle,
+    flag: FlagOut,
+    status: StatusArg,
+) -> Result<()> {
+    if is_done(request, flag)? { look(call, request, status) } else { Ok(()) }
+}
+
+pub fn start(call: &Call, request: RequestOut) -> Result<()> {
+    request.handle().operation(call)?.start()
+}
+
+pub fn cancel(call: &Call, request: RequestOut) -> Result<()> {
+    let operation = request.handle().operation(call)?;
+    match operation.as_kind::<Generalized>() {
+        Some(user) => user.ask_to_cancel(call),
+        None => operation.cancel(endpoint()),
+    }
+}
+
+pub fn request_free(call: &Call, request: RequestOut) -> Result<()> {
+    match request.handle().operation(call)?.as_kind::<Generalized>() {
+        Some(user) => user.abandon(call, request),
+        None => request.take()?.operation.release(endpoint()),
+    }
+}

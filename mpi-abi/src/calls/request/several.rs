@@ -1,0 +1,250 @@
+//! Calls on arrays of requests.
+
+use super::{active, endpoint, look, start, wait};
+use crate::errors::Subject;
+use crate::prelude::*;
+
+type Requests = HandleSlice<kind::Request>;
+
+/// What a call does with a request that is done: completes it, or only looks.
+trait Collect: Fn(&Call, RequestOut, StatusArg) -> Result<()> {}
+
+impl<F: Fn(&Call, RequestOut, StatusArg) -> Result<()>> Collect for F {}
+
+fn look_at(call: &Call, request: RequestOut, status: StatusArg) -> Result<()> {
+    look(call, request.handle(), status)
+}
+
+#[inline]
+fn requests(count: i32, array: RequestArray) -> Result<Requests> {
+    array.slice(checked_count("the number of requests", count)?)
+}
+
+/// The active requests with their indices, once all handles are known to be good.
+fn all_active(
+    requests: &Requests,
+) -> Result<impl Iterator<Item = (usize, &'static raw::Request)> + Clone> {
+    requests.handles().try_for_each(|request| request.get_optional().map(drop))?;
+    let indexed = requests.handles().enumerate();
+    Ok(indexed.filter_map(|(index, request)| Some((index, active(request).ok()??))))
+}
+
+/// Collects the requests with these indices into consecutive statuses.
+#[inline(always)]
+fn collect_each(
+    call: &Call,
+    requests: &Requests,
+    indices: impl ExactSizeIterator<Item = usize>,
+    statuses: Statuses,
+    collect: impl Collect,
+) -> Result<()> {
+    statuses.check(indices.len())?;
+    let mut failure = None;
+    for (place, index) in indices.enumerate() {
+        let outcome = collect(call, requests.at(index), statuses.at(place));
+        if outcome.is_err() || failure.is_some() {
+            note(call, outcome, (index, place), statuses, &mut failure)?;
+        }
+    }
+    failure.map_or(Ok(()), |(owner, error)| {
+        call.blame(owner);
+        Err(error)
+    })
+}
+
+/// The statuses' error fields are written only once a request has failed, and then all of them.
+#[cold]
+fn note(
+    call: &Call,
+    outcome: Result<()>,
+    (index, place): (usize, usize),
+    statuses: Statuses,
+    failure: &mut Option<(Subject, Error)>,
+) -> Result<()> {
+    match outcome {
+        Ok(()) => statuses.at(place).error().set(0),
+        Err(error) if error.class() == Class::Request => return Err(error),
+        Err(error) => {
+            statuses.at(place).error().set(call.code_of(&error));
+            failure.get_or_insert_with(|| {
+                (0..place).for_each(|earlier| statuses.at(earlier).error().set(0));
+                let class = error.class().name();
+                (call.subject(), error!(InStatus, "request {index} failed with {class}: {error}"))
+            });
+        }
+    }
+    Ok(())
+}
+
+fn all_if_done(
+    call: &Call,
+    requests: Requests,
+    flag: FlagOut,
+    statuses: Statuses,
+    collect: impl Collect,
+) -> Result<()> {
+    let done = raw::test_all(endpoint(), all_active(&requests)?.map(|(_, operation)| operation));
+    flag.set(done);
+    if done { collect_each(call, &requests, 0..requests.len(), statuses, collect) } else { Ok(()) }
+}
+
+/// Waits if there is no `flag`.
+fn any(
+    call: &Call,
+    requests: Requests,
+    index: Out<i32>,
+    flag: Option<FlagOut>,
+    status: StatusArg,
+    collect: impl Collect,
+) -> Result<()> {
+    let active = all_active(&requests)?;
+    let idle = active.clone().next().is_none();
+    let found = match flag {
+        _ if idle => None,
+        Some(_) => raw::test_any(endpoint(), active),
+        None => Some(raw::wait_any(endpoint(), active)),
+    };
+    flag.inspect(|flag| flag.set(idle || found.is_some()));
+    index.set(found.map_or(call.abi.undefined, |found| found as i32));
+    if idle {
+        status.set_empty();
+    }
+    found.map_or(Ok(()), |found| collect(call, requests.at(found), status))
+}
+
+fn some(
+    call: &Call,
+    requests: Requests,
+    waits: bool,
+    (outcount, indices, statuses): (Out<i32>, Array<i32>, Statuses),
+    collect: impl Collect,
+) -> Result<()> {
+    let active = all_active(&requests)?;
+    if active.clone().next().is_none() {
+        outcount.set(call.abi.undefined);
+        return Ok(());
+    }
+    let done = raw::done_among(endpoint(), active, waits);
+    indices.write(&done.iter().map(|&index| index as i32).collect::<Vec<_>>())?;
+    outcount.set(done.len() as i32);
+    collect_each(call, &requests, done.into_iter(), statuses, collect)
+}
+
+pub fn startall(call: &Call, count: i32, array_of_requests: RequestArray) -> Result<()> {
+    requests(count, array_of_requests)?.iter().try_for_each(|request| start(call, request))
+}
+
+/// Any wait advances every operation, so waiting for each in turn loses nothing.
+#[inline]
+pub fn waitall(
+    call: &Call,
+    count: i32,
+    array_of_requests: RequestArray,
+    array_of_statuses: Statuses,
+) -> Result<()> {
+    let requests = requests(count, array_of_requests)?;
+    collect_each(call, &requests, 0..requests.len(), array_of_statuses, wait)
+}
+
+pub fn testall(
+    call: &Call,
+    count: i32,
+    array_of_requests: RequestArray,
+    flag: FlagOut,
+    array_of_statuses: Statuses,
+) -> Result<()> {
+    all_if_done(call, requests(count, array_of_requests)?, flag, array_of_statuses, wait)
+}
+
+pub fn request_get_status_all(
+    call: &Call,
+    count: i32,
+    array_of_requests: RequestArray,
+    flag: FlagOut,
+    array_of_statuses: Statuses,
+) -> Result<()> {
+    all_if_done(call, requests(count, array_of_requests)?, flag, array_of_statuses, look_at)
+}
+
+pub fn waitany(
+    call: &Call,
+    count: i32,
+    array_of_requests: RequestArray,
+    index: Out<i32>,
+    status: StatusArg,
+) -> Result<()> {
+    any(call, requests(count, array_of_requests)?, index, None, status, wait)
+}
+
+pub fn testany(
+    call: &Call,
+    count: i32,
+    array_of_requests: RequestArray,
+    index: Out<i32>,
+    flag: FlagOut,
+    status: StatusArg,
+) -> Result<()> {
+    any(call, requests(count, array_of_requests)?, index, Some(flag), status, wait)
+}
+
+pub fn request_get_status_any(
+    call: &Call,
+    count: i32,
+    array_of_requests: RequestArray,
+    index: Out<i32>,
+    flag: FlagOut,
+    status: StatusArg,
+) -> Result<()> {
+    any(call, requests(count, array_of_requests)?, index, Some(flag), status, look_at)
+}
+
+pub fn waitsome(
+    call: &Call,
+    incount: i32,
+    array_of_requests: RequestArray,
+    outcount: Out<i32>,
+    array_of_indices: Array<i32>,
+    array_of_statuses: Statuses,
+) -> Result<()> {
+    some(
+        call,
+        requests(incount, array_of_requests)?,
+        true,
+        (outcount, array_of_indices, array_of_statuses),
+        wait,
+    )
+}
+
+pub fn testsome(
+    call: &Call,
+    incount: i32,
+    array_of_requests: RequestArray,
+    outcount: Out<i32>,
+    array_of_indices: Array<i32>,
+    array_of_statuses: Statuses,
+) -> Result<()> {
+    some(
+        call,
+        requests(incount, array_of_requests)?,
+        false,
+        (outcount, array_of_indices, array_of_statuses),
+        wait,
+    )
+}
+
+pub fn request_get_status_some(
+    call: &Call,
+    incount: i32,
+    array_of_requests: RequestArray,
+    outcount: Out<i32>,
+    array_of_indices: Array<i32>,
+    array_of_statuses: Statuses,
+) -> Result<()> {
+    some(
+        call,
+        requests(incount, array_of_requests)?,
+        false,
+        (outcount, array_of_indices, array_of_statuses),
+        look_at,
+    )
+}
