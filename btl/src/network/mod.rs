@@ -2,6 +2,8 @@
 
 mod route;
 mod sleep;
+#[cfg(all(test, not(loom)))]
+mod tests;
 mod transport;
 
 use std::collections::HashMap;
@@ -51,8 +53,8 @@ pub struct Network {
     tcp_config: Option<tcp::Config>,
     /// Why TCP could not be opened when a peer turned out to need it.
     tcp_failure: Option<io::Error>,
-    /// The job does not know this process's port, so it must call those who need TCP.
-    calls_first: bool,
+    /// TCP was open when the job exchanged cards.
+    port_is_known: bool,
     ids: Vec<ProcessId>,
     strangers: HashMap<ProcessId, Peer>,
 }
@@ -81,11 +83,11 @@ impl Network {
             allow_sm: setup.allow_sm,
             tcp_config: setup.allow_tcp.then_some(setup.tcp),
             tcp_failure: None,
-            calls_first: false,
+            port_is_known: setup.allow_tcp && (setup.spans_hosts || !all_share),
             ids: Vec::new(),
             strangers: HashMap::new(),
         };
-        if setup.allow_tcp && (setup.spans_hosts || !all_share) {
+        if network.port_is_known {
             network.open_tcp()?;
         }
         Ok(network)
@@ -144,15 +146,17 @@ impl Network {
                 self.tcp.iter_mut().for_each(|tcp| tcp.introduce(peer, id, host, &[], secret))
             }
             Path::Tcp(_) => {
-                // The peer found no shared memory, which nobody here knew when cards were made.
-                let unlisted = self.tcp.is_none() || self.calls_first;
-                self.calls_first = unlisted && id.job == self.me.job;
-                let calls_first = self.calls_first;
+                // A rank that found no shared memory surprises those that did, whose cards then
+                // name no port. They call it.
+                let is_colleague = id.job == self.me.job;
+                let must_call = is_colleague && !self.port_is_known;
                 match self.open_tcp() {
                     Ok(tcp) => {
                         tcp.introduce(peer, id, host, tcp_card, secret);
-                        if calls_first {
+                        if must_call {
                             tcp.want(peer);
+                        } else if is_colleague && tcp_card.is_empty() {
+                            tcp.expect_call(peer);
                         }
                     }
                     Err(why) => self.tcp_failure = Some(why),

@@ -35,6 +35,7 @@ impl Tcp {
             return self.losses.push((peer, "no TCP address is known for the peer".into()));
         };
         match self.links[peer.index()] {
+            Link::Unused if contact.will_call => {}
             Link::Unused if contact.card.addresses.is_empty() => {
                 let why = format!(
                     "{} cannot connect to {}, which does not listen for TCP; allow tcp in the \

@@ -97,6 +97,7 @@ pub struct Tcp {
 }
 
 struct Contact {
+    will_call: bool,
     id: ProcessId,
     host: String,
     card: Card,
@@ -169,12 +170,17 @@ impl Tcp {
         }
         let contact = &mut self.contacts[peer.index()];
         let card = Card::decode(card).or(contact.take().map(|old| old.card)).unwrap_or_default();
-        *contact = Some(Contact { id, host: host.into(), card, secret: *secret });
+        *contact = Some(Contact { id, host: host.into(), card, secret: *secret, will_call: false });
         self.peers.insert(id, peer);
         while let Some(index) = self.early.iter().position(|(caller, _)| *caller == id) {
             let (_, socket) = self.early.remove(index);
             self.admit(id, socket);
         }
+    }
+
+    /// Makes sends to a peer that cannot be called wait for its call.
+    pub fn expect_call(&mut self, peer: Peer) {
+        self.contacts[peer.index()].iter_mut().for_each(|contact| contact.will_call = true);
     }
 
     /// Readable when [`poll`](Transport::poll) has work, or an unfinished send has room.

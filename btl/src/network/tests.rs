@@ -1,0 +1,207 @@
+//! Several networks in one thread, over real shared memory and loopback.
+
+use std::collections::HashMap;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::{Network, NetworkSetup};
+use crate::{HostMemory, Packet, Peer, ProcessId, Sent, Sink, Sleeper, Transport, tcp};
+
+const LIMIT: Duration = Duration::from_secs(60);
+const SECRET: [u8; 32] = [7; 32];
+
+/// A job on one host, in which the ranks of `outside` could not get the shared memory.
+fn job(size: u32, outside: &[u32], allow_tcp: bool) -> Vec<Network> {
+    // SAFETY: the name is a C string, and the new descriptor has no other owner.
+    let fd =
+        unsafe { OwnedFd::from_raw_fd(libc::memfd_create(c"test".as_ptr(), libc::MFD_CLOEXEC)) };
+    let id = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
+    let open = |rank| {
+        let memory = HostMemory { id, fd: fd.try_clone().unwrap(), slot: rank, slots: size };
+        Network::open(NetworkSetup {
+            me: ProcessId { job: id, rank },
+            size,
+            secret: SECRET,
+            host_memory: (!outside.contains(&rank)).then_some(memory),
+            allow_sm: true,
+            allow_tcp,
+            spans_hosts: false,
+            single_copy: true,
+            tcp: tcp::Config { loopback_only: true, ..tcp::Config::default() },
+        })
+    };
+    let mut networks: Vec<_> = (0..size).map(|rank| open(rank).unwrap()).collect();
+    let cards: Vec<_> = networks.iter().map(Network::card).collect();
+    for network in &mut networks {
+        for (rank, card) in (0..).zip(&cards) {
+            let peer = network.introduce(ProcessId { job: id, rank }, "here", card, &SECRET);
+            assert_eq!(peer, Peer(rank));
+        }
+    }
+    networks
+}
+
+#[derive(Default)]
+struct Inbox {
+    /// Each sender's packets: kind, announced size and bytes.
+    packets: HashMap<Peer, Vec<(u8, usize, Vec<u8>)>>,
+    lost: Vec<String>,
+}
+
+impl Inbox {
+    fn whole(&self, from: u32) -> Vec<(u8, Vec<u8>)> {
+        let packets = self.packets.get(&Peer(from)).into_iter().flatten();
+        let whole = packets.filter(|(_, size, bytes)| bytes.len() == *size);
+        whole.map(|(kind, _, bytes)| (*kind, bytes.clone())).collect()
+    }
+}
+
+impl Sink for Inbox {
+    fn begin(&mut self, from: Peer, kind: u8, size: usize, piece: &[u8]) {
+        assert!(piece.len() >= size.min(crate::FIRST_PIECE));
+        self.packets.entry(from).or_default().push((kind, size, piece.to_vec()));
+    }
+
+    fn more(&mut self, from: Peer, piece: &[u8]) {
+        self.packets.get_mut(&from).unwrap().last_mut().unwrap().2.extend(piece);
+    }
+
+    fn landing(&mut self, _: Peer) -> Option<&mut [u8]> {
+        None
+    }
+
+    fn landed(&mut self, _: Peer, _: usize) {
+        unreachable!();
+    }
+
+    fn lost(&mut self, _: Peer, why: String) {
+        self.lost.push(why);
+    }
+}
+
+fn packet(bytes: &[u8]) -> Packet<'_, [u8]> {
+    let (header, body) = bytes.split_at(bytes.len().min(24));
+    Packet { kind: bytes.len() as u8, header, body }
+}
+
+fn pattern(len: usize) -> Vec<u8> {
+    (0..len).map(|index| (index * 31 + len) as u8).collect()
+}
+
+/// Sends the packets while polling only `to` and `from`, and checks what arrives.
+fn exchange(networks: &mut [Network], from: u32, to: u32, sizes: &[usize]) {
+    let (mut inbox, start) = (Inbox::default(), Instant::now());
+    let poll = |networks: &mut [Network], inbox: &mut Inbox| {
+        assert!(start.elapsed() < LIMIT && inbox.lost.is_empty(), "{:?}", inbox.lost);
+        networks[from as usize].poll(inbox);
+        networks[to as usize].poll(inbox);
+    };
+    for &size in sizes {
+        let (bytes, mut cursor) = (pattern(size), 0);
+        while let Sent::Until(reached) =
+            networks[from as usize].send(Peer(to), &packet(&bytes), cursor)
+        {
+            cursor = reached;
+            poll(networks, &mut inbox);
+        }
+    }
+    let expected: Vec<_> = sizes.iter().map(|&size| (size as u8, pattern(size))).collect();
+    while inbox.whole(from).len() < sizes.len() {
+        poll(networks, &mut inbox);
+    }
+    assert!(inbox.whole(from) == expected);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+    })]
+
+    #[test]
+    fn packets_arrive_whole_and_in_order(
+        ranks in prop::sample::select(vec![2, 40, 130]),
+        sizes in prop::collection::vec(
+            prop_oneof![8 => 0..200_usize, 4 => 0..9000_usize, 1 => 0..100_000_usize], 1..120),
+    ) {
+        exchange(&mut job(ranks, &[], false), ranks - 1, 0, &sizes);
+    }
+}
+
+#[test]
+fn a_process_reaches_itself() {
+    exchange(&mut job(1, &[], false), 0, 0, &[0, 5, 2 << 20, 70]);
+}
+
+#[test]
+fn more_senders_than_are_polled_directly_are_all_heard() {
+    let mut networks = job(70, &[], false);
+    for _ in 0..100 {
+        (1..70).for_each(|from| exchange(&mut networks, from, 0, &[8]));
+    }
+}
+
+#[test]
+fn peers_that_hold_the_whole_pool_do_not_hold_up_another() {
+    let mut networks = job(12, &[], false);
+    let long = pattern(1 << 20);
+    for slow in 2..12 {
+        assert_ne!(networks[0].send(Peer(slow), &packet(&long), 0), Sent::Whole);
+    }
+    exchange(&mut networks, 0, 1, &[300_000, 1, 20_000]);
+}
+
+#[test]
+fn a_rank_without_the_shared_memory_is_reached_over_tcp() {
+    let mut networks = job(3, &[2], true);
+    assert_eq!([0, 1, 2].map(|rank| networks[0].route(Peer(rank)).name()), ["self", "sm", "tcp"]);
+    exchange(&mut networks, 2, 0, &[10, 100_000]);
+    exchange(&mut networks, 1, 2, &[10]);
+}
+
+#[test]
+fn a_peer_that_no_transport_reaches_is_reported() {
+    let (mut networks, mut inbox) = (job(3, &[2], false), Inbox::default());
+    assert_eq!(networks[0].send(Peer(2), &packet(b"hello"), 0), Sent::Until(0));
+    networks[0].poll(&mut inbox);
+    assert!(inbox.lost[0].contains("rank 2") && inbox.lost[0].contains("rules out `tcp`"));
+}
+
+#[test]
+fn exactly_one_side_gets_an_offer() {
+    let [receiver, sender] = &mut job(2, &[], false)[..] else { unreachable!() };
+    let (Some(receiver), Some(sender)) = (receiver.direct(Peer(1)), sender.direct(Peer(0))) else {
+        return eprintln!("skipped: this system refuses process_vm_readv");
+    };
+    let first = receiver.offer(Peer(1));
+    assert!(receiver.withdraw(Peer(1), first));
+    let second = receiver.offer(Peer(1));
+    assert!(!sender.accept(Peer(0), first));
+    assert!(sender.accept(Peer(0), second) && !receiver.withdraw(Peer(1), second));
+}
+
+#[test]
+fn a_packet_or_an_interruption_ends_a_sleep() {
+    for outside in [&[][..], &[2]] {
+        let mut networks = job(3, outside, true);
+        if !outside.is_empty() {
+            exchange(&mut networks, 0, 2, &[1]);
+        }
+        for interrupt in [false, true] {
+            let sleeper = networks[0].arm();
+            let (done, woken) = std::sync::mpsc::channel();
+            std::thread::spawn(move || {
+                sleeper.sleep(10 * LIMIT);
+                done.send(())
+            });
+            match interrupt {
+                true => networks[0].interrupt(),
+                false => assert_eq!(networks[1].send(Peer(0), &packet(b"up"), 0), Sent::Whole),
+            }
+            woken.recv_timeout(LIMIT).expect("the sleep ends");
+            networks[0].disarm();
+        }
+    }
+}
