@@ -30,17 +30,36 @@ impl Constant {
 
     /// The value as the table spells it.
     pub fn text(&self, abi: Abi) -> &'static str {
-        self.columns[abi as usize]
+        self.columns[abi as usize].trim_matches(['(', ')'])
     }
 
+    /// Whether the ABI's own header fixes the value.
+    pub fn is_fixed_by(&self, abi: Abi) -> bool {
+        !self.columns[abi as usize].starts_with('(')
+    }
+
+    /// For one of Open MPI's handles, the object whose address it is.
+    pub fn symbol(&self, abi: Abi) -> Option<&'static str> {
+        self.text(abi).split_once(':').map(|(symbol, _)| symbol)
+    }
+
+    /// For one of Open MPI's handles, this is the Fortran integer.
     pub fn value(&self, abi: Abi) -> i64 {
-        let text = self.text(abi);
+        let text = self.text(abi).rsplit(':').next().unwrap_or_default();
         let value = match text.strip_prefix("0x") {
             Some(digits) => i64::from_str_radix(digits, 16),
             None => text.parse(),
         };
         value.unwrap_or_else(|_| panic!("{}: `{text}` is no number", self.name))
     }
+}
+
+/// The predefined handles without their synonyms, each with its kind.
+pub fn handles() -> impl Iterator<Item = (&'static str, Constant)> {
+    all().into_iter().filter_map(|constant| match (constant.of, constant.synonym_of) {
+        (Type::Handle(kind), None) => Some((kind, constant)),
+        _ => None,
+    })
 }
 
 /// Every constant, synonyms included, in the table's order.

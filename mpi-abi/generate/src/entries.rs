@@ -85,12 +85,8 @@ fn is_used(parameter: &&Parameter) -> bool {
 }
 
 /// The type that an entry returns.
-pub fn raw_result(function: &Function) -> &'static str {
-    function.returns.map_or("i32", |kind| raw_type(&result(kind)))
-}
-
-fn result(kind: Kind) -> Parameter {
-    Parameter { name: "result", kind, direction: Direction::In, array: None }
+fn raw_result(function: &Function) -> &'static str {
+    function.returns.map_or("i32", |kind| raw_type(&Parameter::result(kind)))
 }
 
 pub fn body_signature(function: &Function) -> String {
@@ -100,7 +96,7 @@ pub fn body_signature(function: &Function) -> String {
         list += ", launch: Launch";
     }
     let returns = match function.returns {
-        Some(kind) => passage(&result(kind)).typed,
+        Some(kind) => passage(&Parameter::result(kind)).typed,
         None if function.is("tool") => "ToolResult".to_owned(),
         None => "Result<()>".to_owned(),
     };

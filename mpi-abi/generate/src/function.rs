@@ -83,6 +83,11 @@ pub struct Parameter {
 }
 
 impl Parameter {
+    /// A function's result, seen as a parameter.
+    pub fn result(kind: Kind) -> Self {
+        Self { name: "result", kind, direction: Direction::In, array: None }
+    }
+
     pub fn is_output(&self) -> bool {
         self.direction != Direction::In
     }

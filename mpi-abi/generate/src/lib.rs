@@ -18,21 +18,27 @@ use std::{env, fs, io};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Abi {
     Standard,
+    Mpich,
+    OpenMpi,
 }
 
 impl Abi {
-    pub const ALL: &[Abi] = &[Abi::Standard];
+    pub const ALL: &[Abi] = &[Abi::Standard, Abi::Mpich, Abi::OpenMpi];
 
     /// The name of the ABI's module and folder.
     pub fn name(self) -> &'static str {
         match self {
             Abi::Standard => "standard",
+            Abi::Mpich => "mpich",
+            Abi::OpenMpi => "openmpi",
         }
     }
 
     pub fn soname(self) -> &'static str {
         match self {
             Abi::Standard => "libmpi_abi.so.1",
+            Abi::Mpich => "libmpi.so.12",
+            Abi::OpenMpi => "libmpi.so.40",
         }
     }
 }

@@ -3,22 +3,30 @@
 //! An ABI is a value and not a type parameter, so each body is compiled once. A shared library
 //! holds just one, so link-time optimisation folds its fields into the code.
 
+pub mod mpich;
+pub mod openmpi;
 pub mod standard;
+mod translation;
+pub mod vendor;
 
 use std::ops::Deref;
 
 use candor_mpi::raw::Class;
 
-use crate::handle::{Handle, Kind};
+use crate::handle::{FIRST_INDEX, Handle, Kind};
 pub use constants::Constants;
+pub use translation::Translation;
 
 mod constants {
     include!(concat!(env!("OUT_DIR"), "/constants.rs"));
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Family {
     Standard,
+    Mpich,
+    /// With the addresses of the predefined objects, which only its shared library knows.
+    OpenMpi(&'static Translation),
 }
 
 /// Offsets in bytes within `MPI_Status`, which Fortran's status array shares.
@@ -36,7 +44,7 @@ pub struct Abi {
     /// How the version string names it. Programs search that for other libraries' names.
     pub title: &'static str,
     pub status: StatusLayout,
-    constants: Constants,
+    pub constants: Constants,
 }
 
 impl Deref for Abi {
@@ -54,6 +62,8 @@ impl Abi {
     pub fn decode<K: Kind>(&self, raw: usize) -> Handle<K> {
         match self.family {
             Family::Standard => Handle::from_id(raw as u64),
+            Family::Mpich => mpich::decode(raw),
+            Family::OpenMpi(objects) => openmpi::decode(objects, raw),
         }
     }
 
@@ -62,25 +72,38 @@ impl Abi {
     pub fn encode<K: Kind>(&self, handle: Handle<K>) -> usize {
         match self.family {
             Family::Standard => handle.id() as usize,
+            Family::Mpich => mpich::encode(handle),
+            Family::OpenMpi(objects) => openmpi::encode(objects, handle),
         }
     }
 
     /// The size in C's memory of a handle of this kind.
     #[inline]
     pub fn handle_size<K: Kind>(&self) -> usize {
-        size_of::<usize>()
-    }
-
-    /// A handle as Fortran holds it.
-    pub fn to_integer<K: Kind>(&self, handle: Handle<K>) -> i32 {
         match self.family {
-            Family::Standard => i32::try_from(handle.id()).unwrap_or(-1),
+            Family::Mpich if K::CLASS != Class::File => size_of::<u32>(),
+            _ => size_of::<usize>(),
         }
     }
 
+    /// A handle as Fortran holds it.
+    #[inline]
+    pub fn to_integer<K: Kind>(&self, handle: Handle<K>) -> i32 {
+        match self.family {
+            Family::Mpich => mpich::encode(handle) as i32,
+            Family::OpenMpi(_) if handle.is_predefined() => openmpi::predefined_to_integer(handle),
+            _ => i32::try_from(handle.id()).unwrap_or(-1),
+        }
+    }
+
+    #[inline]
     pub fn from_integer<K: Kind>(&self, integer: i32) -> Handle<K> {
         match self.family {
-            Family::Standard => Handle::from_id(u64::from(integer as u32)),
+            Family::Mpich => mpich::decode(integer as u32 as usize),
+            Family::OpenMpi(_) if (0..FIRST_INDEX as i32).contains(&integer) => {
+                openmpi::predefined_from_integer(integer)
+            }
+            _ => Handle::from_id(u64::from(integer as u32)),
         }
     }
 

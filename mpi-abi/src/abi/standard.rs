@@ -4,7 +4,7 @@ use super::{Abi, Family, StatusLayout, constants};
 
 pub static ABI: Abi = Abi {
     family: Family::Standard,
-    title: "standard ABI, libmpi_abi.so.1",
+    title: "as libmpi_abi.so.1",
     status: StatusLayout { size: 32, source: 0, tag: 4, error: 8, private: 12 },
     constants: constants::STANDARD,
 };

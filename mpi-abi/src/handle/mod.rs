@@ -10,16 +10,21 @@ use std::ptr::NonNull;
 use candor_mpi::raw::{Error, Result};
 
 pub use kind::Kind;
-pub use table::Table;
+pub use table::{FIRST_INDEX, Table};
 
 /// A handle that the standard names.
 pub struct Predefined {
     pub id: u64,
     pub kind: &'static str,
+    /// The id of the null handle of its kind.
+    pub null: u64,
     pub name: &'static str,
 }
 
 include!(concat!(env!("OUT_DIR"), "/predefined.rs"));
+
+/// No object's id has this bit.
+const UNKNOWN: u64 = 1 << 63;
 
 /// Says what stands behind the handles of a kind. Each is implemented in `objects`.
 pub trait Stored: Kind {
@@ -57,6 +62,11 @@ impl<K> Handle<K> {
         Self(id, PhantomData)
     }
 
+    /// For a value that means nothing in the caller's ABI. It is kept only to be reported.
+    pub const fn unknown(raw: usize) -> Self {
+        Self::from_id(raw as u64 | UNKNOWN)
+    }
+
     /// Unique among the live objects of all kinds.
     pub const fn id(self) -> u64 {
         self.0
@@ -73,7 +83,7 @@ impl<K: Kind> Handle<K> {
     }
 
     pub fn is_predefined(self) -> bool {
-        self.0 < u64::from(table::FIRST_INDEX)
+        self.0 < u64::from(FIRST_INDEX)
     }
 
     /// The predefined handle with this name, such as `"MPI_INT"`.
@@ -166,7 +176,8 @@ fn diagnose(id: u64, noun: &str, kind: &str, once_held: bool) -> String {
             format!("{id:#x} is no {noun}; it looks like the handle of this program's {other}")
         }
         (None, _) => format!(
-            "{id:#x} is no {noun}; is the variable uninitialised, or from another MPI's mpi.h?"
+            "{:#x} is no {noun}; is the variable uninitialised, or from another MPI's mpi.h?",
+            id & !UNKNOWN
         ),
     }
 }

@@ -2,4 +2,6 @@
 
 #![allow(clippy::undocumented_unsafe_blocks, reason = "each passes on its C caller's promises")]
 
+use candor_abi::abi::standard::ABI;
+
 include!(concat!(env!("OUT_DIR"), "/exports.rs"));

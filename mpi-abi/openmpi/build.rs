@@ -1,0 +1,3 @@
+fn main() {
+    candor_generate::build_library(candor_generate::Abi::OpenMpi);
+}

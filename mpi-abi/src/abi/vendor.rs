@@ -1,0 +1,61 @@
+//! What both vendors' libraries export besides the standard's functions.
+
+use crate::Pointer;
+use crate::prelude::*;
+
+/// Raises the error for a vendor's extension that this library lacks.
+pub fn refuse(abi: &'static Abi, name: &'static str) -> i32 {
+    let call = Call::new(abi, name, false);
+    let lacking = || error!(UnsupportedOperation, "Candor MPI does not have this vendor extension");
+    call.enter(false, &mut || Err(lacking()))
+}
+
+/// The work of `MPI_COMM_DUP_FN` and its kin, which in these ABIs are real functions.
+///
+/// # Safety
+///
+/// The pointers must be those that MPI passes to a copy function.
+pub unsafe fn copy_attribute(value: Option<usize>, copy: Pointer, flag: Pointer) -> i32 {
+    // SAFETY: the caller vouches for the pointers.
+    let (copy, flag) = unsafe { (Out::new(copy), FlagOut::new(flag)) };
+    value.into_iter().for_each(|value| copy.set(value));
+    flag.set(value.is_some());
+    0
+}
+
+/// Exports the functions that follow each label, in a crate that has an `ABI`.
+#[macro_export]
+macro_rules! vendor_functions {
+    (
+        copy: $($copy:ident)*;
+        do_not_copy: $($no_copy:ident)*;
+        return_zero: $($zero:ident)*;
+        refuse: $($refused:ident)*;
+    ) => {
+        $($crate::vendor_functions!(@copy $copy, true);)*
+        $($crate::vendor_functions!(@copy $no_copy, false);)*
+        $(#[unsafe(no_mangle)]
+        extern "C" fn $zero() -> i32 {
+            0
+        })*
+        // Binaries that bind at load time would not start without these, even if they never call one.
+        $(#[unsafe(no_mangle)]
+        extern "C" fn $refused() -> i32 {
+            $crate::abi::vendor::refuse(&ABI, stringify!($refused))
+        })*
+    };
+    (@copy $name:ident, $copies:literal) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(
+            _object: usize,
+            _key: i32,
+            _extra_state: usize,
+            value: usize,
+            copy: $crate::Pointer,
+            flag: $crate::Pointer,
+        ) -> i32 {
+            // SAFETY: it is called as a copy function.
+            unsafe { $crate::abi::vendor::copy_attribute($copies.then_some(value), copy, flag) }
+        }
+    };
+}
