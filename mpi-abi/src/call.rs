@@ -98,6 +98,7 @@ impl Call {
     fn raise(&self, error: Error) -> i32 {
         let code = self.code_of(&error);
         let message = format!("{self}: {error} ({})", error.class().name());
+        crate::calls::tool::event::announce_error(self.abi, code);
         errors::handlers::invoke(self.subject.get(), code, &message);
         code
     }

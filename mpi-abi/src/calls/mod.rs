@@ -16,3 +16,4 @@ pub mod lifecycle;
 pub mod point_to_point;
 pub mod request;
 pub mod session;
+pub mod tool;
