@@ -5,9 +5,11 @@
 # make lint                 check the formatting and run clippy
 #
 # PROFILE=dev builds sooner and runs slower. DESTDIR stages an installation for a package.
+# ABIS=standard leaves out the libraries for programs that were built against MPICH or Open MPI.
 
 PREFIX ?= /usr/local
 PROFILE ?= release
+ABIS ?= standard mpich openmpi
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 
@@ -17,18 +19,29 @@ root := $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,
 version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 demo := $(CARGO_TARGET_DIR)/demo
 
+vendors := $(filter mpich openmpi,$(ABIS))
+left_out := candor-tests $(addprefix candor-abi-,$(filter-out $(ABIS),mpich openmpi))
+# The library names that each family's binaries ask for. All are links to one file.
+mpich_names := libmpi.so $(addsuffix .so.12,libmpi libmpich libmpifort libmpichfort libmpicxx libmpichcxx)
+openmpi_names := $(addsuffix .so.40,libmpi libmpi_mpifh libmpi_usempif08 libmpi_usempi_ignore_tkr libmpi_cxx)
+
 .PHONY: build install run test test-hwloc lint clean
 
 build:
-	$(CARGO) build --profile $(PROFILE) --workspace --exclude candor-tests --features "$(FEATURES)"
+	$(CARGO) build --profile $(PROFILE) --workspace $(addprefix --exclude ,$(left_out)) --features "$(FEATURES)"
+	$(CC) -O2 -Wall -Wextra -shared -fPIC -nostdlib -ffreestanding -fno-stack-protector \
+	    -o "$(built)/libcandor_redirect.so" mpi-abi/redirect/redirect.c
 
 # `install` replaces a file and does not overwrite it, so that running jobs are unharmed.
 install: build
 	"$(built)/candor-generate" headers "$(built)/include"
-	install -d "$(root)/bin" "$(root)/include" "$(root)/lib/pkgconfig"
+	install -d "$(root)/bin" "$(root)/include" "$(root)/lib/pkgconfig" "$(root)/lib/candor"
 	install -C -m 644 "$(built)"/include/* "$(root)/include"
 	install -C "$(built)/libmpi_abi.so" "$(root)/lib/libmpi_abi.so.1"
 	ln -sf libmpi_abi.so.1 "$(root)/lib/libmpi_abi.so"
+	ln -sf ../libmpi_abi.so.1 "$(root)/lib/candor/libmpi_abi.so.1"
+	install -C "$(built)/libcandor_redirect.so" $(vendors:%="$(built)/libmpi_%.so") "$(root)/lib/candor"
+	$(foreach abi,$(vendors),for name in $($(abi)_names); do ln -sf libmpi_$(abi).so "$(root)/lib/candor/$$name"; done;)
 	install -C "$(built)/mpirun" "$(built)/mpicc" "$(root)/bin"
 	ln -sf mpirun "$(root)/bin/mpiexec"
 	for name in mpicxx mpic++ mpiCC; do ln -sf mpicc "$(root)/bin/$$name"; done

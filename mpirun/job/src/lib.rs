@@ -12,6 +12,7 @@ mod link;
 pub mod plan;
 mod protocol;
 pub mod ranges;
+pub mod redirect;
 pub mod settings;
 pub mod spelling;
 mod sys;

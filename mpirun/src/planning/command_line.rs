@@ -59,6 +59,7 @@ pub enum Errand {
     Settings,
     /// Of the job with this process id, or of all.
     Status(Option<u32>),
+    Environment,
 }
 
 /// One program and the options that are its own.

@@ -1,9 +1,9 @@
-//! What `--help`, `--version`, `--settings` and `--dry-run` print.
+//! What `--help`, `--version`, `--settings`, `--print-env` and `--dry-run` print.
 
 use std::fmt::Write;
 
-use candor_job::ranges;
 use candor_job::settings::{Settings, TABLE};
+use candor_job::{ranges, redirect};
 
 use super::Result;
 use crate::plan::{Plan, Starter};
@@ -14,6 +14,16 @@ pub const HELP: &str = include_str!("help.txt");
 pub fn version() -> String {
     let version = env!("CARGO_PKG_VERSION");
     format!("mpirun (Candor MPI) {version}\nIt accepts the command lines of Open MPI and MPICH.\n")
+}
+
+/// Commands for a POSIX shell.
+pub fn environment() -> Result<String> {
+    let variables = redirect::variables(&redirect::folder()?, None, |name| std::env::var_os(name));
+    let command = |(name, value): (&str, std::ffi::OsString)| {
+        let value = value.into_string().map_err(|_| format!("{name} would not be UTF-8"))?;
+        Ok(format!("export {name}='{}'\n", value.replace('\'', r"'\''")))
+    };
+    variables.into_iter().map(command).collect()
 }
 
 pub fn settings(settings: &Settings) -> String {

@@ -61,6 +61,7 @@ fn carry_out(arguments: Vec<OsString>) -> Result<ControlFlow<String, Plan>> {
         }
         _ if line.as_json => return Err("--json goes with --status".into()),
         Errand::Settings => describe::settings(&planner::settings(&line, &Surroundings::here())?.0),
+        Errand::Environment => describe::environment()?,
         Errand::DryRun => describe::placement(&plan_aloud(&line)?)?,
         Errand::Launch => {
             let plan = plan_aloud(&line)?;

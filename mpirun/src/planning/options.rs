@@ -42,6 +42,7 @@ options! { o;
             o.line.errand = Errand::Status(o.arguments.optional_number());
         }
     },
+    "print-env" => o.line.errand = Errand::Environment,
     "dry-run" | "do-not-launch" => o.line.errand = Errand::DryRun,
 
     "n" | "np" | "c" => o.line.current.count = Some(o.arguments.count()?),

@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 
 use crate::plan::Program;
 use crate::protocol::WorldSpec;
+use crate::settings::{Given, Settings};
 use crate::sys::process::{Image, is_executable};
-use crate::{attach, contact, sys};
+use crate::{attach, contact, redirect, sys};
 
 pub(super) type Environment = BTreeMap<OsString, OsString>;
 
@@ -75,6 +76,18 @@ fn environment_for(program: &Program, spec: &WorldSpec, is_remote: bool) -> Envi
     environment
 }
 
+/// A launcher that is not part of an installation, such as a Rust program's own, redirects nothing.
+fn add_redirection(environment: &mut Environment, program: &Path) {
+    let mut settings = Settings::default();
+    // The launcher has already refused bad values.
+    _ = settings.read_variables(environment.iter(), &mut Given::default());
+    if let Some(folder) = redirect::folder().ok().filter(|_| settings.redirect) {
+        let current = |name: &str| environment.get(OsStr::new(name)).cloned();
+        let variables = redirect::variables(&folder, Some(program), current);
+        environment.extend(variables.into_iter().map(|(name, value)| (name.into(), value)));
+    }
+}
+
 /// A program that has been found.
 pub(super) struct Executable {
     pub image: Image,
@@ -107,6 +120,7 @@ impl Executable {
             find(name, first.chain(on_path).chain(homes))?
         };
 
+        add_redirection(&mut environment, &path);
         let arguments = program.arguments.iter().map(OsString::as_os_str);
         let image = if is_bare_script(&path) {
             let shell = Path::new("/bin/sh");

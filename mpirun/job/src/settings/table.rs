@@ -78,6 +78,8 @@ settings! {
     /// End the job once a rank has waited this long in one call.
     stall_limit: Option<Duration> = None;
 
+    /// Make programs that were built for MPICH or Open MPI load this library instead.
+    redirect: bool = true;
     /// The hostfile to use when the command line names no hosts.
     hostfile | orte_default_hostfile | prte_default_hostfile: String = String::new();
     /// The slots of a hostfile line that gives none.

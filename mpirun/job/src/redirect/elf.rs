@@ -1,0 +1,79 @@
+//! Reads what a 64-bit, little-endian executable asks of the dynamic loader.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+const DT_NEEDED: u64 = 1;
+const DT_STRTAB: u64 = 5;
+const DT_RPATH: u64 = 15;
+const DT_RUNPATH: u64 = 29;
+const SEGMENT_HEADER: usize = 56;
+/// Far more than any real table, so that a damaged file costs little.
+const LARGEST_TABLE: u64 = 1 << 16;
+/// Longer names are cut; they are not the ones that matter here.
+const LONGEST_NAME: u64 = 64;
+
+pub struct Dynamic {
+    pub needed: Vec<String>,
+    /// Whether it has a search path that outranks `LD_LIBRARY_PATH`.
+    pub has_rpath: bool,
+}
+
+struct Segment {
+    kind: u32,
+    offset: u64,
+    address: u64,
+    size: u64,
+}
+
+impl Dynamic {
+    /// Nothing for a script, a static executable or a damaged file.
+    pub fn of(path: &Path) -> Option<Self> {
+        let file = File::open(path).ok()?;
+        let header = read(&file, 0, 64).filter(|header| header.starts_with(b"\x7fELF\x02\x01"))?;
+        let count = word(&header, 56)? & 0xffff;
+        let table = read(&file, word(&header, 32)?, count * SEGMENT_HEADER as u64)?;
+        let segments = || table.chunks_exact(SEGMENT_HEADER).filter_map(segment);
+
+        let dynamic = segments().find(|segment| segment.kind == libc::PT_DYNAMIC)?;
+        let entries = read(&file, dynamic.offset, dynamic.size)?;
+        let values = |tag| {
+            let tagged = entries.chunks_exact(16).filter(move |entry| word(entry, 0) == Some(tag));
+            tagged.filter_map(|entry| word(entry, 8))
+        };
+
+        let address = values(DT_STRTAB).next()?;
+        let strings = segments().filter(|it| it.kind == libc::PT_LOAD).find_map(|it| {
+            address.checked_sub(it.address).filter(|&at| at < it.size)?.checked_add(it.offset)
+        })?;
+        let name = |at: u64| {
+            let bytes = read(&file, strings.checked_add(at)?, LONGEST_NAME)?;
+            Some(String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next()?).into_owned())
+        };
+        Some(Self {
+            needed: values(DT_NEEDED).filter_map(name).collect(),
+            has_rpath: values(DT_RPATH).count() > 0 && values(DT_RUNPATH).count() == 0,
+        })
+    }
+}
+
+fn segment(header: &[u8]) -> Option<Segment> {
+    Some(Segment {
+        kind: word(header, 0)? as u32,
+        offset: word(header, 8)?,
+        address: word(header, 16)?,
+        size: word(header, 32)?,
+    })
+}
+
+fn word(bytes: &[u8], at: usize) -> Option<u64> {
+    bytes.get(at..)?.first_chunk().copied().map(u64::from_le_bytes)
+}
+
+fn read(file: &File, offset: u64, length: u64) -> Option<Vec<u8>> {
+    let mut bytes = vec![0; length.min(LARGEST_TABLE) as usize];
+    let length = file.read_at(&mut bytes, offset).ok()?;
+    bytes.truncate(length);
+    Some(bytes)
+}
