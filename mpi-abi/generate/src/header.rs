@@ -48,7 +48,7 @@ fn prototypes(prefix: &str) -> String {
     text
 }
 
-fn prototype(function: &Function, name: &str, large: bool) -> String {
+pub fn prototype(function: &Function, name: &str, large: bool) -> String {
     let mut parameters: Vec<_> = function.parameters.iter().map(|p| declare(p, large)).collect();
     if function.is("variadic") {
         parameters.push("...".to_owned());

@@ -1,0 +1,19 @@
+/* Built as a library, it stands for another MPI; with -DPROGRAM, it is a program that uses one. */
+#include <stdio.h>
+
+#ifdef PROGRAM
+int MPI_Get_library_version(char *text, int *length);
+
+int main(void) {
+    char text[8192];
+    int length;
+    MPI_Get_library_version(text, &length);
+    puts(text);
+    return 0;
+}
+#else
+int MPI_Get_library_version(char *text, int *length) {
+    *length = sprintf(text, "another MPI");
+    return 0;
+}
+#endif

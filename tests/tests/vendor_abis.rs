@@ -1,0 +1,165 @@
+//! Our MPICH and Open MPI ABIs, against the headers and compilers of those libraries.
+//!
+//! The peers are Debian's, which `.ci/run` installs, and any whose `mpicc` is in the colon-separated
+//! `MPI_TEST_PEERS`. Where there is none, these tests say so and check nothing.
+
+use std::collections::HashSet;
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+use candor_generate::constants::{self, Constant, Type};
+use candor_generate::{Abi, function, header};
+use candor_tests::harness::{Program, Scratch, command, prefix, run, source_path, tool};
+
+/// Open MPI hides what MPI-3 removed, unless asked.
+const WITH_MPI_1: &str = "-DOMPI_OMIT_MPI1_COMPAT_DECLS=0";
+/// These differ between releases of one family, and no caller depends on the difference.
+const UNSTABLE: [&str; 4] =
+    ["MPI_VERSION", "MPI_SUBVERSION", "MPI_BSEND_OVERHEAD", "MPIX_BFLOAT16"];
+/// Tests from `tests/c` that between them use every sort of handle and constant.
+const PROGRAMS: [&str; 5] = ["ring.c", "environment.c", "errors.c", "attributes.c", "info.c"];
+
+struct Peer {
+    mpicc: PathBuf,
+    abi: Abi,
+    /// Every word of its preprocessed header.
+    words: HashSet<String>,
+}
+
+impl Peer {
+    fn all() -> Vec<Peer> {
+        let debian = ["/usr/bin/mpicc.mpich", "/usr/bin/mpicc.openmpi"].map(PathBuf::from);
+        let more = env::var_os("MPI_TEST_PEERS").unwrap_or_default();
+        let found = debian.into_iter().chain(env::split_paths(&more)).filter_map(Peer::new);
+        let peers: Vec<Peer> = found.collect();
+        if peers.is_empty() {
+            eprintln!("skipped: neither libmpich-dev nor libopenmpi-dev is installed");
+        }
+        peers
+    }
+
+    fn new(mpicc: PathBuf) -> Option<Peer> {
+        let flags = [WITH_MPI_1, "-E", "-dD", "-include", "mpi.h", "-xc", "/dev/null"];
+        let header = command(&mpicc).args(flags).output().ok().filter(|it| it.status.success())?;
+        let header = String::from_utf8_lossy(&header.stdout);
+        let words = header.split(|c: char| !c.is_alphanumeric() && c != '_').map(str::to_owned);
+        let words: HashSet<String> = words.collect();
+        let abi = if words.contains("OPEN_MPI") { Abi::OpenMpi } else { Abi::Mpich };
+        Some(Peer { mpicc, abi, words })
+    }
+
+    fn compiler(&self) -> Command {
+        let mut compiler = command(&self.mpicc);
+        compiler.args([WITH_MPI_1, "-w", "-pthread", "-I"]).arg(source_path(""));
+        compiler
+    }
+
+    fn build(&self, source: PathBuf) -> Program {
+        let folder = Scratch::new();
+        let path = folder.join("program");
+        run(self.compiler().arg(source).arg("-o").arg(&path).arg("-lm")).assert_succeeded();
+        Program { path, folder }
+    }
+
+    /// C statements that hold a constant against our table.
+    fn check(&self, constant: &Constant) -> String {
+        let (name, value) = (constant.name, constant.value(self.abi));
+        match (constant.of, constant.symbol(self.abi)) {
+            (Type::Handle(kind), Some(symbol)) => {
+                let kind = kind.replace("Datatype", "Type");
+                format!(
+                    "CHECK((void *){name} == &{symbol}); CHECK_EQ(MPI_{kind}_c2f({name}), {value});"
+                )
+            }
+            // An optional datatype that this build lacks is null.
+            (Type::Handle(_), None) => format!(
+                "if ((long){name} != MPI_DATATYPE_NULL) CHECK_EQ((unsigned)(long){name}, {value});"
+            ),
+            _ => format!("CHECK_EQ({name}, {value});"),
+        }
+    }
+}
+
+#[test]
+fn constants_and_layouts_are_the_peers() {
+    for peer in Peer::all() {
+        let is_fixed = |it: &&Constant| {
+            peer.words.contains(it.name) && it.is_fixed_by(peer.abi) && !UNSTABLE.contains(&it.name)
+        };
+        let checks: Vec<_> =
+            constants::all().iter().filter(is_fixed).map(|it| peer.check(it)).collect();
+        assert!(checks.len() > 250, "{} has only {} constants", peer.mpicc.display(), checks.len());
+        let folder = Scratch::new();
+        fs::write(folder.join("constants.inc"), checks.join("\n")).unwrap();
+        fs::copy(source_path("abi/layout.c"), folder.join("layout.c")).unwrap();
+        let outcome = peer.build(folder.join("layout.c")).run(1, &[], &[]);
+        // The loader warns here if an object that the program has a copy of has grown.
+        assert_eq!(outcome.assert_passed(1).stderr, "");
+    }
+}
+
+#[test]
+fn prototypes_are_the_peers() {
+    for peer in Peer::all() {
+        let mut source = "#include <mpi.h>\n".to_owned();
+        for function in function::all().iter().filter(|it| it.chapter != "conversion") {
+            for (name, large) in function.forms() {
+                let name = format!("PMPI_{name}");
+                if peer.words.contains(&name) {
+                    write!(source, "{}", header::prototype(function, &name, large)).unwrap();
+                }
+            }
+        }
+        let folder = Scratch::new();
+        // Qualifiers are no part of an ABI, and the peers' releases disagree on them.
+        fs::write(folder.join("all.c"), source).unwrap();
+        run(peer.compiler().args(["-fsyntax-only", "-Dconst="]).arg(folder.join("all.c")))
+            .assert_succeeded();
+    }
+}
+
+#[test]
+fn open_mpi_objects_have_their_sizes() {
+    let sizes = |library: PathBuf| {
+        let listing = run(command("nm").args(["-DSP", "--defined-only"]).arg(library));
+        let row = |line: &str| {
+            Some((line.split(' ').next()?.to_owned(), line.split(' ').nth(3)?.to_owned()))
+        };
+        let rows =
+            listing.assert_succeeded().stdout.lines().filter(|line| line.starts_with("ompi_"));
+        rows.filter(|line| !line.contains(" T ")).filter_map(row).collect::<Vec<_>>()
+    };
+    let ours = sizes(prefix().join("lib/candor/libmpi.so.40"));
+    for peer in Peer::all().iter().filter(|peer| peer.abi == Abi::OpenMpi) {
+        let folders = run(command(&peer.mpicc).arg("--showme:libdirs")).stdout;
+        let theirs =
+            sizes(PathBuf::from(folders.split_whitespace().next().unwrap()).join("libmpi.so"));
+        let shared: Vec<_> =
+            theirs.iter().filter(|it| ours.iter().any(|our| our.0 == it.0)).collect();
+        assert!(shared.len() > 90);
+        for object in shared {
+            assert!(ours.contains(object), "{object:?} has another size here");
+        }
+    }
+}
+
+#[test]
+fn the_peers_binaries_run_alone_and_together() {
+    let peers = Peer::all();
+    for name in PROGRAMS {
+        let native = Program::build(name);
+        let built: Vec<_> = peers.iter().map(|peer| peer.build(source_path(name))).collect();
+        let mut mpirun = tool("mpirun");
+        mpirun.current_dir(&*native.folder).args(["-n", "1"]).arg(&native.path);
+        for program in &built {
+            mpirun.args([":", "-n", "1"]).arg(&program.path);
+            program.run(2, &[], &[]).assert_passed(2);
+        }
+        // The others expect to be their job's first program.
+        if name == "ring.c" {
+            run(&mut mpirun).assert_passed(built.len() as u32 + 1);
+        }
+    }
+}
