@@ -16,6 +16,8 @@ mod status;
 mod wire;
 
 pub use candor_btl::{Peer, ProcessId};
+pub use candor_job::settings;
+pub use candor_pml::Inspection;
 pub use candor_pml::{
     Buffer, Class, Datatype, Error, Primitive, RequestId, Result, datatype, error,
 };

@@ -105,7 +105,9 @@ fn prototypes_are_the_peers() {
     for peer in Peer::all() {
         let mut source = "#include <mpi.h>\n".to_owned();
         // The rest are macros in some headers.
-        for function in function::all().iter().filter(|it| it.returns.is_none() && it.chapter != "conversion") {
+        for function in
+            function::all().iter().filter(|it| it.returns.is_none() && it.chapter != "conversion")
+        {
             for (name, large) in function.forms() {
                 let name = format!("PMPI_{name}");
                 if peer.words.contains(&name) {
