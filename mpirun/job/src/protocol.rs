@@ -135,8 +135,9 @@ wire! {
         Question { world: WorldId, round: Round, question: u64 },
         /// Kill what is left of a spawned world, and forget it.
         Release { world: WorldId },
-        /// Exit once the ranks have, and kill whatever is left after `grace`.
-        Finish { grace: Duration },
+        /// Exit once the ranks have, and kill whatever is left after `grace`. If the job ran to
+        /// its end, that is worth a note.
+        Finish { grace: Duration, is_orderly: bool },
         Pulse,
     }
 }

@@ -30,7 +30,7 @@ use world::World;
 pub use world::{Binder, Seating};
 
 use crate::link::Frame;
-use crate::protocol::{Down, HostId, Order, RankId, Report, Stream, ToRank, WorldId};
+use crate::protocol::{Down, Order, RankId, Report, Stream, ToRank, WorldId};
 use crate::sys::process::{self, Pid};
 use crate::sys::signals::Signals;
 use crate::sys::{self, Poll, descendants};
@@ -40,7 +40,7 @@ enum Event {
     Uplink,
     Signal,
     Door,
-    Child(HostId),
+    Child(Pid),
     Connection(RankId),
     Output(RankId, Stream),
     /// Something that the turn's chores will notice.
@@ -65,8 +65,11 @@ struct Agent {
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     Running,
-    /// Whatever is left at this time is killed.
-    Finishing(Instant),
+    /// Whatever is left at the deadline is killed.
+    Finishing {
+        deadline: Instant,
+        is_orderly: bool,
+    },
     Killed,
 }
 
@@ -104,7 +107,7 @@ impl Agent {
     fn is_done(&self) -> bool {
         let ranks_are_done = match self.phase {
             Phase::Running => false,
-            Phase::Finishing(_) => self.ranks.values().all(Rank::is_over),
+            Phase::Finishing { .. } => self.ranks.values().all(Rank::is_over),
             Phase::Killed => true,
         };
         ranks_are_done && self.tree.is_empty()
@@ -119,7 +122,7 @@ impl Agent {
         self.signals.iter().for_each(|signals| poll.readable(signals.fd(), Event::Signal));
         poll.until(self.next_tick);
         self.await_watchers(&mut poll);
-        if let Phase::Finishing(deadline) = self.phase {
+        if let Phase::Finishing { deadline, .. } = self.phase {
             poll.until(deadline);
         }
         poll
@@ -130,7 +133,7 @@ impl Agent {
             Event::Uplink => self.up.receive().into_iter().for_each(|down| self.route(down)),
             Event::Signal => self.take_signals(),
             Event::Door => self.door.admit().into_iter().for_each(|caller| self.greet(caller)),
-            Event::Child(host) => self.tree.receive(host, &mut self.up),
+            Event::Child(pid) => self.tree.receive(pid, &mut self.up),
             Event::Connection(id) => self.with_rank(id, |rank, up| _ = rank.listen(up)),
             Event::Output(id, stream) => self.with_rank(id, |rank, up| _ = rank.relay(stream, up)),
             Event::Other => {}
@@ -185,7 +188,7 @@ impl Agent {
                 self.worlds.remove(&world);
                 self.ranks_of(world).for_each(|rank| rank.signal(libc::SIGKILL));
             }
-            Order::Finish { grace } => self.finish(grace),
+            Order::Finish { grace, is_orderly } => self.finish(grace, is_orderly),
             Order::Pulse => {}
         }
     }
@@ -240,15 +243,12 @@ impl Agent {
         }
     }
 
-    fn finish(&mut self, grace: Duration) {
-        let deadline = Instant::now() + grace;
-        self.phase = match self.phase {
-            Phase::Running => Phase::Finishing(deadline),
-            Phase::Finishing(earlier) => Phase::Finishing(earlier.min(deadline)),
-            Phase::Killed => Phase::Killed,
-        };
+    fn finish(&mut self, grace: Duration, is_orderly: bool) {
+        if self.phase == Phase::Running {
+            self.phase = Phase::Finishing { deadline: Instant::now() + grace, is_orderly };
+        }
         self.ranks.values_mut().for_each(Rank::let_go_if_aborted);
-        self.tree.give_up_on_logins();
+        self.tree.call_off_logins();
     }
 
     fn do_chores(&mut self, now: Instant) {
@@ -270,20 +270,23 @@ impl Agent {
 
         if self.up.is_lost() && self.phase != Phase::Killed {
             self.kill_ranks();
-        } else if matches!(self.phase, Phase::Finishing(deadline) if now >= deadline) {
-            self.name_leftovers();
+        } else if let Phase::Finishing { deadline, is_orderly } = self.phase
+            && now >= deadline
+        {
+            if is_orderly {
+                self.name_leftovers();
+            }
             self.kill_ranks();
         }
         if self.up.is_lost() {
-            self.tree.hang_up(now);
+            self.tree.hang_up();
         }
     }
 
     /// Helpers that outlive their ranks and keep the output open would otherwise hang the job.
     fn name_leftovers(&mut self) {
         const MOST_NAMES: usize = 8;
-        let only_helpers = self.ranks.values().all(|rank| rank.pid().is_none());
-        if self.signals.is_none() || !only_helpers || self.ranks.values().all(Rank::is_over) {
+        if self.signals.is_none() || self.ranks.values().all(Rank::is_over) {
             return;
         }
         let mut leftovers = descendants::list(|child| !self.tree.started(child.pid));

@@ -31,7 +31,7 @@ pub(super) struct Tree {
 
 struct Child {
     name: String,
-    /// Its own host first, then those below it.
+    /// Its own host, and those below it.
     hosts: Vec<HostId>,
     /// Such as "ssh".
     starter: String,
@@ -41,6 +41,9 @@ struct Child {
     /// The end of what the starter and the remote shell have printed.
     words: Vec<u8>,
     state: State,
+    /// Whether anyone still cares if it fails.
+    is_wanted: bool,
+    was_terminated: bool,
 }
 
 enum State {
@@ -106,7 +109,7 @@ impl Tree {
 
     pub fn watch(&mut self, poll: &mut Poll<Event>) {
         for child in &mut self.children {
-            let event = Event::Child(child.hosts[0]);
+            let event = Event::Child(child.pid);
             child.errors.iter().for_each(|fd| poll.readable(fd.as_fd(), event));
             match &mut child.state {
                 State::LoggingIn { link, deadline } => {
@@ -119,8 +122,8 @@ impl Tree {
         }
     }
 
-    pub fn receive(&mut self, host: HostId, up: &mut Uplink) {
-        if let Some(child) = self.children.iter_mut().find(|child| child.hosts[0] == host) {
+    pub fn receive(&mut self, pid: Pid, up: &mut Uplink) {
+        if let Some(child) = self.children.iter_mut().find(|child| child.pid == pid) {
             child.read_errors();
             child.await_greeting();
             child.relay(up);
@@ -140,49 +143,58 @@ impl Tree {
             *silence += tick;
             if *silence > timeout {
                 let (name, timeout) = (&child.name, timeout.spell());
-                child.give_up(Some(format!(
+                child.give_up(format!(
                     "lost {name}: it has not answered for {timeout} (the setting link_timeout)"
-                )));
+                ));
             }
         }
     }
 
-    /// The job is over, so nobody waits for the hosts that have yet to answer.
-    pub fn give_up_on_logins(&mut self) {
-        let logging_in = |child: &&mut Child| matches!(child.state, State::LoggingIn { .. });
-        self.children.iter_mut().filter(logging_in).for_each(|child| child.give_up(None));
+    /// The job is over, so hosts that have yet to answer are to start nothing. They still get a
+    /// moment to, since Grid Engine ends the user's whole script if one of its tasks is killed.
+    pub fn call_off_logins(&mut self) {
+        for child in &mut self.children {
+            if let State::LoggingIn { link, deadline } = &mut child.state {
+                link.discard_unsent();
+                link.send(&(
+                    None::<HostId>,
+                    Order::Finish { grace: Duration::ZERO, is_orderly: false },
+                ));
+                *deadline = (*deadline).min(Instant::now() + LINGER);
+                child.is_wanted = false;
+            }
+        }
     }
 
     /// Closes every link, which makes those agents end their ranks.
-    pub fn hang_up(&mut self, now: Instant) {
-        self.give_up_on_logins();
-        let connected = |child: &&mut Child| matches!(child.state, State::Connected { .. });
-        for child in self.children.iter_mut().filter(connected) {
-            child.state = State::Closed { fault: None, deadline: now + LINGER };
-        }
+    pub fn hang_up(&mut self) {
+        let is_open = |child: &&mut Child| !matches!(child.state, State::Closed { .. });
+        self.children.iter_mut().filter(is_open).for_each(|child| _ = child.close(None));
     }
 
     pub fn do_chores(&mut self, now: Instant, up: &mut Uplink) {
         self.children.retain_mut(|child| {
             if matches!(child.state, State::LoggingIn { deadline, .. } if now >= deadline) {
                 let (name, timeout) = (&child.name, self.reach.launch_timeout.spell());
-                child.give_up(Some(format!(
+                child.give_up(format!(
                     "cannot start on {name}: no answer within {timeout} (the setting launch_timeout)"
-                )));
+                ));
             }
             let State::Closed { fault, deadline } = &mut child.state else { return true };
             if child.status.is_none() && now < *deadline {
                 return true;
             }
-            if let Some(fault) = fault.take() {
+            if let Some(fault) = fault.take().filter(|_| child.is_wanted) {
                 let why = fault + &child.testimony();
-                up.report(Report::Lost { hosts: std::mem::take(&mut child.hosts), why });
+                up.report(Report::Lost { hosts: child.hosts.clone(), why });
             }
-            if child.status.is_none() {
-                // Unlike SIGKILL, this lets srun and qrsh withdraw what they started.
-                signals::send(-child.pid, libc::SIGTERM);
+            if child.status.is_some() || std::mem::replace(&mut child.was_terminated, true) {
+                return false;
             }
-            false
+            // Unlike the SIGKILL at our end, this lets srun and qrsh withdraw what they started.
+            signals::send(-child.pid, libc::SIGTERM);
+            child.state = State::Closed { fault: None, deadline: now + LINGER / 4 };
+            true
         });
     }
 }
@@ -223,6 +235,8 @@ impl Child {
             status: None,
             errors: Some(errors),
             words: Vec::new(),
+            is_wanted: true,
+            was_terminated: false,
             state: State::LoggingIn { link, deadline: Instant::now() + reach.launch_timeout },
         })
     }
@@ -239,8 +253,8 @@ impl Child {
         std::mem::replace(&mut self.state, closed)
     }
 
-    fn give_up(&mut self, fault: Option<String>) {
-        self.state = State::Closed { fault, deadline: Instant::now() };
+    fn give_up(&mut self, fault: String) {
+        self.state = State::Closed { fault: Some(fault), deadline: Instant::now() };
     }
 
     fn read_errors(&mut self) {
@@ -272,10 +286,10 @@ impl Child {
                     self.state = State::Connected { link, silence: Duration::ZERO };
                 }
             }
-            Some((_, release)) => self.give_up(Some(format!(
+            Some((_, release)) => self.give_up(format!(
                 "{name} has Candor {release}, which cannot work with this {}; install one release on all hosts",
                 crate::RELEASE
-            ))),
+            )),
             None if outcome.is_err() => _ = self.close(Some(format!("cannot start on {name}"))),
             None => _ = pending.drain(..pending.len().saturating_sub(MOST_WORDS)),
         }

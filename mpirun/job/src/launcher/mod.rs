@@ -298,7 +298,7 @@ impl Launcher {
         for signal in signal.into_iter().flat_map(|signal| [signal, libc::SIGCONT]) {
             self.order(None, Order::Signal { signal });
         }
-        self.order(None, Order::Finish { grace });
+        self.order(None, Order::Finish { grace, is_orderly: signal.is_none() });
     }
 
     fn do_chores(&mut self, now: Instant) {
