@@ -96,6 +96,7 @@ impl Call {
     #[cold]
     #[inline(never)]
     fn raise(&self, error: Error) -> i32 {
+        process::started().inspect(|runtime| runtime.note_error());
         let code = self.code_of(&error);
         let message = format!("{self}: {error} ({})", error.class().name());
         crate::calls::tool::event::announce_error(self.abi, code);

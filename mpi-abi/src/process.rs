@@ -115,6 +115,8 @@ impl Users {
         match (self.active, self.closes_at_exit_of) {
             (0, None) => {
                 self.closed = true;
+                let requests = kind::Request::table().live().filter_map(|handle| handle.get().ok());
+                runtime().warn_of_requests(requests.map(|it| (it.origin, &it.operation)));
                 runtime().finalize()
             }
             _ => Ok(()),

@@ -4,6 +4,7 @@
 
 mod communicator;
 mod context;
+pub mod diagnosis;
 mod dynamic;
 mod group;
 mod info;

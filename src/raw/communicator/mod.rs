@@ -117,6 +117,11 @@ impl Communicator {
         sequence
     }
 
+    /// How many collective calls have been numbered.
+    pub fn sequence(&self) -> u64 {
+        self.sequence.load(Relaxed)
+    }
+
     #[inline]
     pub fn runtime(&self) -> &'static Runtime {
         self.runtime
@@ -185,6 +190,7 @@ impl Communicator {
 
     pub fn set_name(&self, name: &str) {
         name.clone_into(&mut self.name.lock());
+        self.runtime.job().post().name_communicator(self.id() as u64, name);
     }
 
     /// This communicator's own buffer for buffered sends.

@@ -160,7 +160,7 @@ impl Request {
         Ok(())
     }
 
-    fn awaited(&self) -> Option<RequestId> {
+    pub(super) fn awaited(&self) -> Option<RequestId> {
         match self {
             Self::Done | Self::Transferred(_) | Self::FromNobody => None,
             Self::Send(id) | Self::Receive(id) | Self::Task(id) => Some(*id),

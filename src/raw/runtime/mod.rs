@@ -15,6 +15,7 @@ use parking_lot::RwLock;
 use self::directory::Directory;
 pub(super) use self::registry::Registry;
 use super::context::{MAX_RANKS, Mint, Predefined};
+use super::diagnosis::{self, Notes, TcpCourier, Witness};
 use super::{Communicator, Group, Ports, SendBuffer};
 
 /// The messaging engine over the real transports.
@@ -40,6 +41,7 @@ pub struct Runtime {
     registry: Registry,
     send_buffer: SendBuffer,
     ports: Ports,
+    notes: Notes,
 }
 
 impl Runtime {
@@ -60,6 +62,7 @@ impl Runtime {
         let mut card = network.card();
         card.push(job.crowded().into());
         let members = job.exchange(&card).map_err(|why| error!(Other, "{why}"))?;
+        let courier = TcpCourier::open(&job, tcp_config(&job), &members)?;
         let (mut directory, mut crowded) = (Directory::default(), false);
         let everyone = (0..).zip(members).map(|(rank, mut member)| {
             crowded |= member.card.pop() == Some(1);
@@ -69,11 +72,12 @@ impl Runtime {
             peer
         });
         let everyone: Group = everyone.collect();
+        job.post().set_transports(diagnosis::transports(&network, me.rank, job.size()));
         if job.settings().verbose {
             report_routes(&network, me, &everyone);
         }
 
-        let runtime = Box::leak(Box::new(Self {
+        let runtime: &Self = Box::leak(Box::new(Self {
             // SAFETY: the thread level is the caller's promise about its threads.
             endpoint: unsafe { Endpoint::new(network, endpoint_config(&job)) },
             job,
@@ -84,10 +88,13 @@ impl Runtime {
             registry: Registry::default(),
             send_buffer: SendBuffer::default(),
             ports: Ports::default(),
+            notes: Notes::default(),
         }));
         if level == ThreadLevel::Multiple {
             runtime.endpoint.set_threaded();
         }
+        runtime.endpoint.set_observer(Box::new(Witness::new(runtime)));
+        runtime.job.begin_watching(courier);
         Ok(runtime)
     }
 
@@ -185,9 +192,15 @@ impl Runtime {
         // Not on the world, where it would meet a collective that this rank has skipped.
         self.predefined(Predefined::Job, self.everyone.clone(), "the whole job").barrier()?;
         self.endpoint.flush();
+        let outcome = self.check_unreceived();
         self.endpoint.with_transport(Network::close);
         self.job.finalized();
-        Ok(())
+        outcome
+    }
+
+    /// The id of the communicator on which [`finalize`](Self::finalize) waits.
+    pub(super) fn finalize_id(&self) -> u128 {
+        self.mint.predefined(Predefined::Job).id()
     }
 
     /// Takes [`finalize`](Self::finalize) back, unless it has closed connections.
@@ -206,6 +219,10 @@ impl Runtime {
     /// Ends the whole job. `message` says why.
     pub fn abort(&self, code: i32, message: &str) -> ! {
         self.job.abort(code, message)
+    }
+
+    pub(super) fn notes(&self) -> &Notes {
+        &self.notes
     }
 
     pub(super) fn mint(&self) -> &Mint {

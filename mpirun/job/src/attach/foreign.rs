@@ -156,6 +156,16 @@ impl Foreign {
         gathered.context("cannot reach the other ranks through the launcher")
     }
 
+    /// Gives rank 0's `value` to every rank.
+    pub fn broadcast(&self, key: &str, value: impl FnOnce() -> Vec<u8>) -> Result<Vec<u8>> {
+        let Some(server) = &mut *lock(&self.server) else {
+            bail!("this process has left its launcher")
+        };
+        let put = if self.identity.rank == 0 { server.put(key, &value()) } else { Ok(()) };
+        let value = put.and_then(|()| server.fence()).and_then(|()| server.get(0, key));
+        value.context("cannot reach the other ranks through the launcher")
+    }
+
     /// Finds out who shares this host, and gets the host's files from the lowest of them.
     pub fn join(&self) -> Result<(Welcome, Vec<OwnedFd>)> {
         let Identity { rank, size, app_number, universe_size } = self.identity;

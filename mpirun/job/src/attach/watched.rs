@@ -5,9 +5,9 @@ use std::os::fd::OwnedFd;
 
 use super::{Job, Starter, lock};
 use crate::protocol::Welcome;
-use crate::sys;
 use crate::watch::report::words;
 use crate::watch::{Board, Courier, Phase, Post, WatchThread};
+use crate::{Result, sys};
 
 /// A rank that could not get its host's files has a board to itself.
 pub(super) fn take_post(board: Option<OwnedFd>, place: &Welcome) -> io::Result<Post> {
@@ -25,6 +25,14 @@ impl Job {
     /// Whether this rank is to run its host's watcher, and that must talk to other hosts.
     pub fn needs_courier(&self) -> bool {
         self.runs_watcher() && self.spans_hosts()
+    }
+
+    /// Gives every rank the `card` of rank 0's courier, if the job has couriers.
+    pub fn share_judges_card(&self, card: impl FnOnce() -> Vec<u8>) -> Result<Vec<u8>> {
+        match &self.starter {
+            Starter::Foreign(foreign) if self.spans_hosts() => foreign.broadcast("judge", card),
+            _ => Ok(Vec::new()),
+        }
     }
 
     fn runs_watcher(&self) -> bool {

@@ -77,6 +77,8 @@ settings! {
     stall_report_blocked: Option<Duration> = Some(Duration::from_secs(10));
     /// End the job once a rank has waited this long in one call.
     stall_limit: Option<Duration> = None;
+    /// Have `MPI_Finalize` warn of requests never completed and messages never received.
+    finalize_warnings: bool = true;
 
     /// Make programs that were built for MPICH or Open MPI load this library instead.
     redirect: bool = true;

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::marks::Marks;
@@ -87,8 +87,11 @@ impl Board {
     pub fn post(mut self, slot: u32, rank: u32) -> Post {
         let has_lock = self.lock(libc::F_SETLK, slot as usize).is_some();
         self.own_slot = Some(slot as usize);
-        let post =
-            Post { slot: NonNull::from(&self.slots()[slot as usize]), board: Arc::new(self) };
+        let post = Post {
+            slot: NonNull::from(&self.slots()[slot as usize]),
+            board: Arc::new(self),
+            communicator_names: Mutex::default(),
+        };
         post.slot().rank.store(rank, Relaxed);
         post.slot().has_lock.store(has_lock.into(), Relaxed);
         post.set_phase(Phase::Starting);
@@ -197,10 +200,12 @@ impl Slot {
     }
 }
 
-/// A rank's own slot. Its threads must take turns at each method that writes a page.
+/// A rank's own slot.
 pub struct Post {
     slot: NonNull<Slot>,
     board: Arc<Board>,
+    /// As they are posted.
+    communicator_names: Mutex<Vec<(u64, String)>>,
 }
 
 // SAFETY: the pointer is to atomics that the board keeps alive.
@@ -241,10 +246,10 @@ impl Post {
     /// Posts a communicator's name under the low half of its id. The oldest but the first make room.
     pub fn name_communicator(&self, id: u64, name: &str) {
         let page = &self.slot().communicator_names;
-        let mut names: Vec<(u64, String)> = page.read().unwrap_or_default();
+        let names = &mut *self.communicator_names.lock().unwrap_or_else(PoisonError::into_inner);
         names.retain(|(known, _)| *known != id);
         names.push((id, name.into()));
-        while !page.write(&names) && names.len() > 1 {
+        while !page.write(names) && names.len() > 1 {
             names.remove(1);
         }
     }
@@ -260,6 +265,7 @@ impl Post {
         (!self.slot().has_answered(question)).then_some(question)
     }
 
+    /// Threads must take turns at this.
     pub fn answer(&self, question: u64, mut testimony: Testimony) {
         // Details go if they must. The verdict needs only the counts.
         while !self.slot().testimony.write(&testimony) {

@@ -100,6 +100,8 @@ wire! {
     #[derive(Clone, Debug, Default, PartialEq)]
     pub struct Wait {
         pub call: String,
+        /// Whether it is the wait for all ranks that ends MPI, however the rank came to that.
+        pub is_finalize: bool,
         /// Since anything last happened.
         pub time: Duration,
         /// The callers outside the library, the nearest first.
@@ -185,12 +187,6 @@ impl RankStatus {
 impl Testimony {
     pub fn communicator(&self, id: CommunicatorId) -> Option<&Communicator> {
         self.communicators.iter().find(|communicator| communicator.id == id)
-    }
-}
-
-impl Wait {
-    pub fn is_finalize(&self) -> bool {
-        self.call == "MPI_Finalize" && self.object.is_some()
     }
 }
 

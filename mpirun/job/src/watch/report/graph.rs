@@ -13,7 +13,7 @@ pub struct Graph<'a> {
 
 /// Such a rank waits for all others, which tells nothing. What matters is that it will do no more.
 pub fn is_finishing(status: &RankStatus) -> bool {
-    status.waits().first().is_some_and(Wait::is_finalize)
+    status.waits().first().is_some_and(|wait| wait.is_finalize)
 }
 
 /// The communicator and the number of the collective that an operation is a step of.

@@ -90,7 +90,7 @@ fn gather(graph: &Graph, sites: &Sites, blur: Blur) -> Vec<(Activity, Row)> {
         };
         for (wait, list) in testimony.waits.iter().zip(awaited) {
             let mut what = wait.call.clone();
-            if let Some(first) = wait.operations.first().filter(|_| wait.object.is_none())
+            if let Some(first) = wait.operations.first().filter(|_| !wait.is_finalize)
                 && first.purpose != Purpose::Internal
                 && blur < Blur::Communicators
             {

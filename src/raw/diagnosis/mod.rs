@@ -1,0 +1,77 @@
+//! A rank's side of never hanging silently. `candor_job::watch` is the other.
+
+mod call_site;
+mod courier;
+mod leftovers;
+mod testimony;
+mod witness;
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use candor_btl::{Network, Peer};
+use candor_job::ranges::name_ranks;
+pub use candor_job::watch::{CallId, Marks};
+
+pub(super) use self::courier::TcpCourier;
+pub(super) use self::witness::Witness;
+use super::Runtime;
+
+thread_local! {
+    static CALL: Cell<Option<CallId>> = const { Cell::new(None) };
+}
+
+/// The board has one call for a whole rank, so threads that call at once each note their own too.
+#[inline]
+pub fn note_call_of_this_thread(call: CallId) {
+    CALL.set(Some(call));
+}
+
+#[derive(Default)]
+pub(super) struct Notes {
+    call_names: OnceLock<&'static str>,
+    has_raised_error: AtomicBool,
+}
+
+impl Runtime {
+    /// Where an interface notes each call that it enters and leaves.
+    #[inline]
+    pub fn marks(&self) -> &Marks {
+        self.job().post().marks()
+    }
+
+    /// The list that each [`CallId`] points into.
+    pub fn set_call_names(&self, names: &'static str) {
+        self.notes().call_names.get_or_init(|| {
+            self.job().post().set_call_names(names);
+            names
+        });
+    }
+
+    /// A call has failed, which explains any messages and requests that are left over.
+    pub fn note_error(&self) {
+        self.notes().has_raised_error.store(true, Relaxed);
+    }
+
+    /// The call that this thread is in, unless a call from a callback has hidden it.
+    fn current_call(&self) -> Option<&'static str> {
+        let on_board = self.marks().call().filter(|&(_, is_inside)| is_inside);
+        let call = CALL.get().or(on_board.map(|(call, _)| call))?;
+        Some(call.name(self.notes().call_names.get()?))
+    }
+}
+
+/// Each transport in use, and the ranks that it connects, this one among them.
+pub(super) fn transports(network: &Network, me: u32, size: u32) -> Vec<(String, String)> {
+    let mut reached = BTreeMap::<_, Vec<_>>::new();
+    for rank in (0..size).filter(|&rank| rank != me) {
+        reached.entry(network.route(Peer(rank)).name()).or_default().push(rank);
+    }
+    // So that all ranks of a host give the same list, and share a line of the status.
+    if let Some(nearest) = reached.values_mut().next() {
+        nearest.insert(nearest.partition_point(|&rank| rank < me), me);
+    }
+    reached.into_iter().map(|(name, ranks)| (name.into(), name_ranks(ranks))).collect()
+}

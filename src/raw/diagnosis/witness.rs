@@ -1,0 +1,109 @@
+//! Hears of long waits from the endpoint, and answers the watcher's questions about them.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use candor_job::watch::Wait;
+use candor_pml::{Awaited, Inspection, Observer};
+use parking_lot::Mutex;
+
+use super::testimony;
+use crate::raw::Runtime;
+
+pub struct Witness {
+    runtime: &'static Runtime,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By thread id.
+    waiters: HashMap<libc::pid_t, Waiter>,
+    /// How many long waits have ended. Not every end is an event to the endpoint.
+    resumptions: u64,
+}
+
+#[derive(Default)]
+struct Waiter {
+    time: Duration,
+    /// The last question that this thread has seen, and the last that it has answered.
+    seen: u64,
+    answered: u64,
+    wait: Wait,
+    is_open: bool,
+}
+
+impl Witness {
+    pub fn new(runtime: &'static Runtime) -> Self {
+        Self { runtime, state: Mutex::default() }
+    }
+
+    fn post_longest_wait(&self, state: &State) {
+        let longest = state.waiters.values().map(|waiter| waiter.time).max();
+        self.runtime.job().post().set_longest_wait(longest.unwrap_or_default());
+    }
+}
+
+impl Observer for Witness {
+    fn idle(&self, awaited: &Awaited, waited: Duration, inspect: &dyn Fn() -> Inspection) {
+        let (runtime, thread) = (self.runtime, this_thread());
+        runtime.job().see_to_watching();
+        let state = &mut *self.state.lock();
+        state.waiters.entry(thread).or_default().time = waited;
+        self.post_longest_wait(state);
+
+        let Some(question) = runtime.job().post().open_question() else { return };
+        let is_threaded = runtime.endpoint().is_threaded();
+        // Before the inspection, so that it shows all that a thread did before it ended.
+        let free_threads = match is_threaded {
+            true => other_threads(|thread| state.waiters.contains_key(&thread)),
+            false => 0,
+        };
+        let waiter = state.waiters.entry(thread).or_default();
+        // The thread last looked at its condition before this. If shared memory or another thread
+        // can have changed that since, it must look once more.
+        let has_looked = std::mem::replace(&mut waiter.seen, question) == question;
+        if !has_looked && (is_threaded || matches!(awaited, Awaited::Memory(_))) {
+            return;
+        }
+        let inspection = inspect();
+        waiter.answered = question;
+        waiter.is_open = matches!(awaited, Awaited::Outside(_));
+        waiter.wait = testimony::wait(runtime, awaited, waited, &inspection);
+
+        if state.waiters.values().all(|waiter| waiter.answered == question) {
+            let waits = state.waiters.values().map(|waiter| waiter.wait.clone()).collect();
+            let mut testimony = testimony::of(runtime, waits, &inspection);
+            testimony.events += state.resumptions;
+            testimony.free_threads = free_threads;
+            testimony.is_open |= state.waiters.values().any(|waiter| waiter.is_open);
+            runtime.job().post().answer(question, testimony);
+        }
+    }
+
+    fn resumed(&self) {
+        let state = &mut *self.state.lock();
+        state.waiters.remove(&this_thread());
+        state.resumptions += 1;
+        self.post_longest_wait(state);
+    }
+}
+
+fn this_thread() -> libc::pid_t {
+    // SAFETY: it takes nothing and cannot fail. The C library's wrapper is newer than we require.
+    unsafe { libc::syscall(libc::SYS_gettid) as libc::pid_t }
+}
+
+/// How many threads are neither waiting nor the library's own. One, if that cannot be found out.
+fn other_threads(is_waiting: impl Fn(libc::pid_t) -> bool) -> u32 {
+    let Ok(threads) = std::fs::read_dir("/proc/self/task") else { return 1 };
+    let is_other = |thread: &std::io::Result<std::fs::DirEntry>| {
+        let Ok(thread) = thread else { return true };
+        let id = thread.file_name().to_str().and_then(|id| id.parse().ok());
+        let is_ours = || {
+            std::fs::read(thread.path().join("comm")).is_ok_and(|name| name.starts_with(b"candor-"))
+        };
+        !id.is_some_and(&is_waiting) && !is_ours()
+    };
+    threads.filter(is_other).count() as u32
+}
