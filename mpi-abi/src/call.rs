@@ -5,12 +5,13 @@ use std::cell::Cell;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use candor_mpi::raw::diagnosis::CallId;
 use candor_mpi::raw::{Error, Result, error};
 
 use crate::abi::Abi;
 use crate::errors::{self, Subject};
 use crate::handle::{Handle, Kind, Stored};
-use crate::process;
+use crate::{marks, process};
 
 /// The tool interface returns its own codes, such as `abi.t_err_invalid`, and calls no handler.
 pub type ToolResult = std::result::Result<(), i32>;
@@ -34,12 +35,18 @@ impl Call {
         Self { abi, name, large, subject: Cell::new(Subject::NONE), code: Cell::new(0) }
     }
 
+    /// Runs a body that needs MPI to be running, and shows on the status board meanwhile.
+    #[inline(always)]
+    pub fn enter(&self, id: CallId, body: &mut dyn FnMut() -> Result<()>) -> i32 {
+        let Some(marks) = marks::enter(id) else { return self.raise(process::not_running()) };
+        let code = self.enter_anytime(body);
+        marks.leave(id);
+        code
+    }
+
     /// Runs a body, and turns its error or panic into a call of the error handler and a code.
     #[inline(always)]
-    pub fn enter(&self, needs_init: bool, body: &mut dyn FnMut() -> Result<()>) -> i32 {
-        if needs_init && !process::is_running() {
-            return self.raise(process::not_running());
-        }
+    pub fn enter_anytime(&self, body: &mut dyn FnMut() -> Result<()>) -> i32 {
         match catch_unwind(AssertUnwindSafe(body)) {
             Ok(Ok(())) => 0,
             Ok(Err(error)) => self.raise(error),
@@ -68,6 +75,7 @@ impl Call {
 
     /// Passes on the result of a user's callback: if it is an error, the call returns that code.
     pub fn check_callback(&self, what: &str, code: i32) -> Result<()> {
+        marks::enter_again(self.name);
         if code == 0 {
             return Ok(());
         }

@@ -7,6 +7,7 @@ mod call;
 pub mod calls;
 pub mod errors;
 pub mod handle;
+mod marks;
 pub mod objects;
 pub mod process;
 
@@ -30,6 +31,8 @@ pub mod prelude {
 /// The arguments must be what the MPI standard asks of the function's caller.
 #[allow(unused, clippy::all, clippy::undocumented_unsafe_blocks)]
 pub mod entry {
+    use candor_mpi::raw::diagnosis::CallId;
+
     use crate::prelude::*;
 
     include!(concat!(env!("OUT_DIR"), "/entries.rs"));

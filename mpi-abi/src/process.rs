@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 use parking_lot::Mutex;
 use raw::{Runtime, ThreadLevel};
 
+use crate::marks;
 use crate::prelude::*;
 
 /// How far `MPI_Init` and `MPI_Finalize` have come.
@@ -88,6 +89,7 @@ pub fn acquire(level: ThreadLevel) -> Result<&'static Runtime> {
     }
     users.active += 1;
     RUNNING.store(true, Release);
+    marks::update();
     Ok(runtime)
 }
 
@@ -107,6 +109,7 @@ pub fn release() -> Result<()> {
     let mut users = USERS.lock();
     users.active -= 1;
     RUNNING.store(users.active > 0, Release);
+    marks::update();
     users.close_if_unused()
 }
 

@@ -104,18 +104,24 @@ pub fn body_signature(function: &Function) -> String {
 }
 
 pub fn entries(bodies: &Bodies) -> String {
-    function::all().iter().map(|function| entry(function, bodies.path(function))).collect()
+    let (mut entries, mut names) = (String::new(), String::new());
+    for function in function::all().iter() {
+        entries += &entry(function, bodies.path(function), names.len());
+        names += &format!("MPI_{}\n", function.name);
+    }
+    format!("{entries}pub(crate) static CALL_NAMES: &str = {names:?};\n")
 }
 
-fn entry(function: &Function, body: Option<&str>) -> String {
+/// `id` is where the function's name begins in `CALL_NAMES`.
+fn entry(function: &Function, body: Option<&str>, id: usize) -> String {
     let raw = |p: &Parameter| format!(", {}: {}", p.name, raw_type(p));
     let list: String = function.parameters.iter().map(raw).collect();
     let (name, entry, returns) = (&function.name, function.entry(), raw_result(function));
     let work = match (function.returns, body) {
-        (None, Some(body)) => fallible(function, body),
-        (None, None) => "call.enter(false, &mut || Err(call.not_built()))".to_owned(),
+        (None, Some(body)) => fallible(function, body, id),
+        (None, None) => "call.enter_anytime(&mut || Err(call.not_built()))".to_owned(),
         (Some(_), None) => {
-            "call.enter(false, &mut || Err(call.not_built())); Default::default()".into()
+            "call.enter_anytime(&mut || Err(call.not_built())); Default::default()".into()
         }
         (Some(Kind::Handle(of)), Some(body)) => {
             format!("abi.encode::<kind::{of}>({body}(call{}))", arguments(function))
@@ -130,10 +136,11 @@ fn entry(function: &Function, body: Option<&str>) -> String {
     )
 }
 
-fn fallible(function: &Function, body: &str) -> String {
+fn fallible(function: &Function, body: &str, id: usize) -> String {
     let enter = match function.is("tool") {
         true => "enter_tool(".to_owned(),
-        false => format!("enter({}, ", !function.is("anytime")),
+        false if function.is("anytime") => "enter_anytime(".to_owned(),
+        false => format!("enter(CallId({id}), "),
     };
     let inherits = |p: &&Parameter| {
         p.direction == Direction::Out && matches!(p.kind, Kind::Handle("Comm" | "File" | "Session"))

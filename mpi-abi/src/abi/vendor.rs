@@ -7,7 +7,7 @@ use crate::prelude::*;
 pub fn refuse(abi: &'static Abi, name: &'static str) -> i32 {
     let call = Call::new(abi, name, false);
     let lacking = || error!(UnsupportedOperation, "Candor MPI does not have this vendor extension");
-    call.enter(false, &mut || Err(lacking()))
+    call.enter_anytime(&mut || Err(lacking()))
 }
 
 /// The work of `MPI_COMM_DUP_FN` and its kin, which in these ABIs are real functions.

@@ -4,10 +4,10 @@ use std::sync::OnceLock;
 
 use raw::ThreadLevel;
 
-use crate::attributes;
 use crate::handle::PREDEFINED;
 use crate::prelude::*;
 use crate::process::{self, World};
+use crate::{attributes, marks};
 
 /// The variables by which MPICH's and Open MPI's users choose the level of a plain `MPI_Init`.
 const LEVEL_VARIABLES: [&str; 2] = ["MPIR_CVAR_DEFAULT_THREAD_LEVEL", "OMPI_MPI_THREAD_LEVEL"];
@@ -97,6 +97,7 @@ pub fn init_thread(call: &Call, required: i32, provided: Out<i32>) -> Result<()>
 
 pub fn finalize(call: &Call) -> Result<()> {
     require_world()?;
+    marks::enter_again(call.name);
     // Libraries clean up in these callbacks, and may still communicate there.
     attributes::delete_all(call, CommHandle::SELF)?;
     attributes::delete_all(call, CommHandle::WORLD)?;

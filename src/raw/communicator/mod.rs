@@ -114,6 +114,7 @@ impl Communicator {
     pub fn next_sequence(&self) -> u64 {
         let sequence = self.sequence.load(Relaxed);
         self.sequence.store(sequence + 1, Relaxed);
+        self.runtime.marks().begin_collective(self.id[0].load(Relaxed), sequence as u32);
         sequence
     }
 

@@ -30,17 +30,6 @@ struct Entry {
 }
 
 impl Marks {
-    /// Marks that nobody reads, for calls made before there is a board.
-    pub const fn unread() -> Self {
-        const fn zero() -> AtomicU32 {
-            AtomicU32::new(0)
-        }
-        let collectives =
-            [const { Entry { communicator: AtomicU64::new(0), number: zero(), call: zero() } };
-                REMEMBERED];
-        Self { call: zero(), latest: zero(), collectives }
-    }
-
     #[inline(always)]
     pub fn enter(&self, call: CallId) {
         self.call.store(call.0 << ID_SHIFT | IS_SET | INSIDE, Relaxed);

@@ -85,7 +85,7 @@ fn run(tool: &str, object: &Path, addresses: &[u64], deadline: Instant) -> Optio
     let mut command = Command::new(tool);
     command.args(["-f", "-C", "-e"]).arg(object).args(addresses.iter().map(|a| format!("{a:#x}")));
     // It is not to fetch anything, nor to load what was meant for the ranks.
-    command.env_remove("DEBUGINFOD_URLS").env_remove("LD_PRELOAD");
+    command.env_remove("DEBUGINFOD_URLS").env_remove("LD_PRELOAD").env_remove("LD_AUDIT");
     let mut child =
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
     let (pipe, mut output) = (child.stdout.take()?, Vec::new());
