@@ -149,7 +149,7 @@ pub(crate) fn not_running() -> Error {
 /// Ends the job with a message.
 pub fn fail(code: i32, message: &str) -> ! {
     if let Some(runtime) = started() {
-        runtime.abort(code, &format!("rank {}: {message}", runtime.job().rank()));
+        runtime.abort(code, message);
     }
     let rank = ["PMI_RANK", "PMIX_RANK"].iter().find_map(|name| std::env::var(name).ok());
     let rank = rank.map_or(String::new(), |rank| format!("rank {rank}: "));

@@ -9,13 +9,13 @@ use candor_tests::harness::{Program, command, prefix, run, tool};
 fn fatal_errors_name_the_rank_the_call_and_the_cause() {
     let program = Program::build("abi/fatal.c");
     for (mistake, facts) in [
-        ("early", ["MPI_Comm_size", "before MPI_Init"]),
-        ("rank", ["rank 1: MPI_Send", "77"]),
-        ("abort", ["rank 1", "MPI_Abort"]),
-        ("late", ["MPI_Barrier", "after MPI_Finalize"]),
+        ("early", &["MPI_Comm_size", "before MPI_Init"][..]),
+        ("rank", &["rank 1 on", ": MPI_Send", "77"]),
+        ("abort", &["rank 1", "MPI_Abort"]),
+        ("late", &["MPI_Barrier", "after MPI_Finalize"]),
     ] {
         let outcome = program.run(2, &[], &[mistake]);
-        outcome.assert_failed().assert_says(&facts);
+        outcome.assert_failed().assert_says(facts);
         assert!(mistake != "abort" || outcome.status.code() == Some(42), "{outcome}");
     }
 }

@@ -28,6 +28,9 @@ static ADDED: Mutex<BTreeMap<i32, Added>> = Mutex::new(BTreeMap::new());
 /// Keeps an error's sentence, and returns its code.
 pub fn record(abi: &Abi, class: Class, sentence: String) -> i32 {
     let code = abi.class(class);
+    if let (Class::ProcAborted, Some(runtime)) = (class, crate::process::started()) {
+        runtime.job().note_lost_peer();
+    }
     // Exit handlers call MPI after the thread's storage is gone.
     _ = LATEST_IN_THREAD.try_with(|latest| latest.borrow_mut().insert(code, sentence.clone()));
     LATEST.lock().insert(code, sentence);

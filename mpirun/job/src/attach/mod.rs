@@ -66,6 +66,7 @@ pub struct Job {
     /// Serves spawns and names where mpirun does not.
     own_launcher: Mutex<Option<OwnLauncher>>,
     is_finalized: AtomicBool,
+    is_bereaved: AtomicBool,
 }
 
 /// Who started this process.
@@ -130,7 +131,7 @@ impl Job {
         }
         let board = (host_files.len() > BOARD_FILE).then(|| host_files.remove(BOARD_FILE));
         let post = watched::take_post(board, &place).context("cannot open the status board")?;
-        let (watch_thread, own_launcher, is_finalized) = Default::default();
+        let (watch_thread, own_launcher, is_finalized, is_bereaved) = Default::default();
         Ok(Self {
             settings,
             place,
@@ -140,6 +141,7 @@ impl Job {
             starter,
             own_launcher,
             is_finalized,
+            is_bereaved,
         })
     }
 
@@ -196,7 +198,7 @@ impl Job {
     }
 
     /// Gives every rank's card to every rank, in rank order, and checks that the ranks agree on
-    /// their version and settings. Each calls it once.
+    /// their version and settings. Each calls it once. Under mpirun a difference ends the job.
     pub fn exchange(&self, card: &[u8]) -> Result<Vec<Member>> {
         let ours = Introduction::new(&self.settings, self.host_name(), card).encode();
         let all = match &self.starter {
@@ -208,7 +210,12 @@ impl Job {
             Starter::Foreign(foreign) => foreign.allgather("card", &ours)?,
             Starter::Nobody => vec![ours],
         };
-        agreement::members(&all)
+        agreement::members(&all).inspect_err(|difference| {
+            // Every rank has found the same, and mpirun says it once.
+            if matches!(self.starter, Starter::Mpirun(_)) {
+                self.abort(1, &difference.0);
+            }
+        })
     }
 
     /// Tells the launcher that this process may now exit. Without mpirun, it first waits for the
@@ -236,18 +243,14 @@ impl Job {
         }
     }
 
+    /// From now on an abort counts as a consequence, and mpirun looks for the rank that went away.
+    pub fn note_lost_peer(&self) {
+        self.is_bereaved.store(true, Ordering::Relaxed);
+    }
+
     /// Ends the whole job with `code`. `message` says why, as in "MPI_Abort was called with code 7".
     pub fn abort(&self, code: i32, message: &str) -> ! {
-        self.end(code, message, false)
-    }
-
-    /// Like [`Job::abort`], when the cause is that a peer went away: mpirun then blames that one.
-    pub fn abort_bereaved(&self, code: i32, message: &str) -> ! {
-        self.end(code, message, true)
-    }
-
-    fn end(&self, code: i32, message: &str, bereaved: bool) -> ! {
-        self.post.set_phase(Phase::Aborted);
+        let bereaved = self.is_bereaved.load(Ordering::Relaxed);
         sys::flush_c_streams();
         // An exit status keeps eight bits, and 256 must not look like success.
         let status = if code != 0 && code as u8 == 0 { 1 } else { code as u8 };
