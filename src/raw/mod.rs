@@ -2,6 +2,7 @@
 //!
 //! The C library and the safe Rust API both stand on this module. It promises no stable API.
 
+pub mod collective;
 mod communicator;
 mod context;
 pub mod diagnosis;
@@ -14,6 +15,7 @@ mod request;
 mod runtime;
 mod session;
 mod status;
+pub mod topology;
 mod wire;
 
 pub use candor_btl::{Peer, ProcessId};

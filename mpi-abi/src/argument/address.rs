@@ -31,6 +31,12 @@ impl Address {
         unsafe { Array::new(self.0.cast(), name) }
     }
 
+    /// The address of a block within the buffer. `MPI_IN_PLACE` stays what it is.
+    #[inline]
+    pub fn displaced(self, bytes: isize) -> Self {
+        if self.is_in_place() { self } else { Self(self.0.wrapping_offset(bytes)) }
+    }
+
     #[inline]
     pub fn is_in_place(self) -> bool {
         self.0 as isize == standard::ABI.in_place

@@ -82,6 +82,16 @@ impl Counts {
         })
     }
 
+    /// Like `read`, without a copy.
+    #[inline]
+    pub fn iter(self, length: usize) -> Result<impl Iterator<Item = i64> + Clone> {
+        let (narrow, wide): (&[i32], &[i64]) = match self {
+            Self::Narrow(array) => (array.read(length)?, &[]),
+            Self::Wide(array) => (&[], array.read(length)?),
+        };
+        Ok((0..length).map(move |i| narrow.get(i).map_or_else(|| wide[i], |&it| it.into())))
+    }
+
     pub fn write(self, values: &[i64]) -> Result<()> {
         let narrow = |&value: &i64| {
             i32::try_from(value).map_err(|_| error!(ValueTooLarge, "{value} does not fit an int"))

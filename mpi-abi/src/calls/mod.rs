@@ -4,6 +4,7 @@
 
 pub mod abi_queries;
 pub mod attribute;
+pub mod collective;
 pub mod communicator;
 pub mod conversion;
 pub mod datatype;
@@ -17,3 +18,4 @@ pub mod point_to_point;
 pub mod request;
 pub mod session;
 pub mod tool;
+pub mod topology;

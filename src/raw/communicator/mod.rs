@@ -4,19 +4,20 @@ mod create;
 mod duplicate;
 mod hints;
 mod inter;
-mod linear;
 mod sharing;
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
+use candor_coll::Hosts;
 use candor_pml::{Context, Lane, Result, error};
 use parking_lot::Mutex;
 
 pub(super) use self::inter::Bridge;
 pub use self::sharing::Sharing;
 use super::context::{Block, Supply};
+use super::topology::Topology;
 use super::{Comparison, Endpoint, Group, Runtime, SendBuffer};
 
 /// An intracommunicator or an intercommunicator. Dropping it drops the messages it never received.
@@ -48,6 +49,8 @@ struct Members {
     /// Of an intercommunicator: whether this group comes first where one must.
     leads: Option<bool>,
     crowded: bool,
+    hosts: Option<Hosts>,
+    topology: OnceLock<Topology>,
 }
 
 impl Communicator {
@@ -181,6 +184,16 @@ impl Communicator {
         self.members.crowded
     }
 
+    /// The local group by host, if collectives should go by levels.
+    #[inline]
+    pub(super) fn hosts(&self) -> Option<&Hosts> {
+        self.members.hosts.as_ref()
+    }
+
+    pub(super) fn topology(&self) -> &OnceLock<Topology> {
+        &self.members.topology
+    }
+
     pub fn origin(&self) -> &'static str {
         self.origin
     }
@@ -236,7 +249,10 @@ impl Members {
         // Each job knows only its own load, so members of several agree to assume the worst.
         let one_job = group.iter().chain(targets.iter()).all(|peer| runtime.is_sibling(peer));
         let crowded = runtime.crowded() || !one_job;
-        Arc::new(Self { rank, group, targets, leads, crowded })
+        let spread = !one_job || runtime.job().spans_hosts();
+        let hosts =
+            spread.then(|| Hosts::new(group.iter().map(|it| runtime.host_of(it)))).flatten();
+        Arc::new(Self { rank, group, targets, leads, crowded, hosts, topology: OnceLock::new() })
     }
 }
 

@@ -1,0 +1,77 @@
+//! The three ways in which C lays out a block for each rank or neighbour.
+
+use raw::collective::Blocks;
+use raw::{Buffer, Datatype};
+
+use crate::prelude::*;
+
+impl Address {
+    /// `blocks` times `count` elements.
+    #[inline]
+    pub(super) fn even(
+        self,
+        count: i64,
+        datatype: DatatypeHandle,
+        blocks: usize,
+    ) -> Result<Blocks> {
+        let datatype = datatype.get()?;
+        let each = datatype.packed_size(checked_count("the count", count)?)?;
+        Ok(Blocks::Even {
+            whole: self.buffer_of(count.saturating_mul(blocks as i64), datatype)?,
+            each,
+        })
+    }
+
+    /// Blocks of one datatype, whose displacements count in its extents.
+    #[inline]
+    pub(super) fn varying(
+        self,
+        counts: Counts,
+        displacements: Counts,
+        datatype: DatatypeHandle,
+        blocks: usize,
+    ) -> Result<Blocks> {
+        let datatype = datatype.get()?;
+        self.listed(counts, displacements, blocks, |_, _| Ok((datatype, datatype.extent())))
+    }
+
+    /// Blocks of a datatype each, whose displacements count in bytes.
+    pub(super) fn typed(
+        self,
+        counts: Counts,
+        displacements: Counts,
+        datatypes: DatatypeArray,
+        blocks: usize,
+    ) -> Result<Blocks> {
+        static UNUSED: Datatype = Datatype::BYTE;
+        let datatypes = datatypes.slice(blocks)?;
+        self.listed(counts, displacements, blocks, |i, count| {
+            // Programs often leave the datatype of an empty block unset.
+            Ok((if count == 0 { &UNUSED } else { datatypes.at(i).handle().get()? }, 1))
+        })
+    }
+
+    /// `kind` takes a block's index and count, and gives its datatype and displacement unit.
+    #[inline]
+    fn listed(
+        self,
+        counts: Counts,
+        displacements: Counts,
+        blocks: usize,
+        kind: impl Fn(usize, usize) -> Result<(&'static Datatype, isize)>,
+    ) -> Result<Blocks> {
+        let places = counts.iter(blocks)?.zip(displacements.iter(blocks)?).enumerate();
+        let block = |(i, (count, displacement)): (usize, (i64, i64))| -> Result<Buffer> {
+            let (datatype, unit) = kind(i, checked_entry(counts, i, count)?)?;
+            self.displaced((displacement as isize).wrapping_mul(unit)).buffer_of(count, datatype)
+        };
+        places.map(block).collect()
+    }
+}
+
+/// Entry `i` of an array of counts, which must not be negative.
+#[inline]
+pub(super) fn checked_entry(counts: Counts, i: usize, count: i64) -> Result<usize> {
+    let negative = |_| error!(Count, "{}[{i}] is {count}; it cannot be negative", counts.name());
+    count.try_into().map_err(negative)
+}

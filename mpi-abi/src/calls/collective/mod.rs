@@ -1,0 +1,65 @@
+//! Collectives. Each body describes its call, and [`Launch::submit`] runs it in the form asked for.
+
+pub mod exchange;
+mod layout;
+pub mod neighbours;
+pub mod operator;
+pub mod reduction;
+pub mod rooted;
+
+use std::sync::Arc;
+
+use raw::collective::{Collective, Label, Root};
+use raw::{Buffer, Communicator};
+
+use crate::prelude::*;
+
+impl Launch {
+    /// `unit` is the datatype in which a message about a mismatch counts.
+    #[inline(always)]
+    fn submit(
+        self,
+        call: &Call,
+        comm: &Arc<Communicator>,
+        unit: DatatypeHandle,
+        collective: impl Collective + 'static,
+    ) -> Result<()> {
+        // The datatype need not be valid on a rank where it does not matter.
+        let label =
+            Label::program(if unit.is_null() { 1 } else { unit.get().map_or(1, |it| it.size()) });
+        match self {
+            Self::Blocking => comm.run(&collective, label),
+            Self::Nonblocking(request) => request.issue(call, comm.start(collective, label)?),
+            Self::Persistent(info, request) => {
+                info.get_optional()?;
+                request.issue(call, comm.prepare(collective, label)?)
+            }
+        }
+    }
+}
+
+#[inline]
+fn checked_root(call: &Call, comm: &Communicator, root: i32) -> Result<Root> {
+    match root {
+        _ if root == call.abi.root => comm.root_in_own_group(Root::Here),
+        _ if root == call.abi.proc_null => comm.root_in_own_group(Root::Aside),
+        rank => comm.root_at(rank),
+    }
+}
+
+/// The buffer of this rank's own data. It has none if it passes `MPI_IN_PLACE`, or belongs to the
+/// root's group of an intercommunicator.
+#[inline]
+fn own_buffer(
+    address: Address,
+    count: i64,
+    datatype: DatatypeHandle,
+    comm: &Communicator,
+    root: Option<Root>,
+) -> Result<Option<Buffer>> {
+    match root {
+        Some(Root::Here | Root::Aside) => Ok(None),
+        _ if address.is_in_place() => comm.allow_in_place(root).map(|()| None),
+        _ => address.buffer(count, datatype).map(Some),
+    }
+}

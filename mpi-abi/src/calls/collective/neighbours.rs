@@ -1,0 +1,116 @@
+//! Neighbourhood collectives.
+
+use std::sync::Arc;
+
+use raw::collective::NeighbourData::{self, Each, Same};
+use raw::collective::{Blocks, NeighbourExchange};
+
+use crate::prelude::*;
+
+/// `send` and `recv` take the number of destinations and of sources.
+fn submit(
+    call: &Call,
+    comm: CommHandle,
+    launch: Launch,
+    unit: DatatypeHandle,
+    send: impl FnOnce(usize) -> Result<NeighbourData>,
+    recv: impl FnOnce(usize) -> Result<Blocks>,
+) -> Result<()> {
+    let comm = comm.get()?;
+    let edges = Arc::clone(comm.neighbourhood()?);
+    let (send, recv) = (send(edges.destinations.len())?, recv(edges.sources.len())?);
+    launch.submit(call, comm, unit, NeighbourExchange { edges, send, recv })
+}
+
+/// A rank without destinations may pass any address.
+fn one_block(
+    address: Address,
+    count: i64,
+    datatype: DatatypeHandle,
+    destinations: usize,
+) -> Result<NeighbourData> {
+    address.buffer(if destinations == 0 { count.min(0) } else { count }, datatype).map(Same)
+}
+
+pub fn neighbor_allgather(
+    call: &Call,
+    sendbuf: Address,
+    sendcount: i64,
+    sendtype: DatatypeHandle,
+    recvbuf: Address,
+    recvcount: i64,
+    recvtype: DatatypeHandle,
+    comm: CommHandle,
+    launch: Launch,
+) -> Result<()> {
+    let send = |edges| one_block(sendbuf, sendcount, sendtype, edges);
+    submit(call, comm, launch, recvtype, send, |edges| recvbuf.even(recvcount, recvtype, edges))
+}
+
+pub fn neighbor_allgatherv(
+    call: &Call,
+    sendbuf: Address,
+    sendcount: i64,
+    sendtype: DatatypeHandle,
+    recvbuf: Address,
+    recvcounts: Counts,
+    displs: Counts,
+    recvtype: DatatypeHandle,
+    comm: CommHandle,
+    launch: Launch,
+) -> Result<()> {
+    let send = |edges| one_block(sendbuf, sendcount, sendtype, edges);
+    let recv = |edges| recvbuf.varying(recvcounts, displs, recvtype, edges);
+    submit(call, comm, launch, recvtype, send, recv)
+}
+
+pub fn neighbor_alltoall(
+    call: &Call,
+    sendbuf: Address,
+    sendcount: i64,
+    sendtype: DatatypeHandle,
+    recvbuf: Address,
+    recvcount: i64,
+    recvtype: DatatypeHandle,
+    comm: CommHandle,
+    launch: Launch,
+) -> Result<()> {
+    let send = |edges| sendbuf.even(sendcount, sendtype, edges).map(Each);
+    submit(call, comm, launch, recvtype, send, |edges| recvbuf.even(recvcount, recvtype, edges))
+}
+
+pub fn neighbor_alltoallv(
+    call: &Call,
+    sendbuf: Address,
+    sendcounts: Counts,
+    sdispls: Counts,
+    sendtype: DatatypeHandle,
+    recvbuf: Address,
+    recvcounts: Counts,
+    rdispls: Counts,
+    recvtype: DatatypeHandle,
+    comm: CommHandle,
+    launch: Launch,
+) -> Result<()> {
+    let send = |edges| sendbuf.varying(sendcounts, sdispls, sendtype, edges).map(Each);
+    let recv = |edges| recvbuf.varying(recvcounts, rdispls, recvtype, edges);
+    submit(call, comm, launch, recvtype, send, recv)
+}
+
+pub fn neighbor_alltoallw(
+    call: &Call,
+    sendbuf: Address,
+    sendcounts: Counts,
+    sdispls: Counts,
+    sendtypes: DatatypeArray,
+    recvbuf: Address,
+    recvcounts: Counts,
+    rdispls: Counts,
+    recvtypes: DatatypeArray,
+    comm: CommHandle,
+    launch: Launch,
+) -> Result<()> {
+    let send = |edges| sendbuf.typed(sendcounts, sdispls, sendtypes, edges).map(Each);
+    let recv = |edges| recvbuf.typed(recvcounts, rdispls, recvtypes, edges);
+    submit(call, comm, launch, DatatypeHandle::null(), send, recv)
+}

@@ -1,0 +1,131 @@
+//! Collectives that apply an operator.
+
+use raw::Buffer;
+use raw::collective::{Allreduce, Blocks, Reduce, ReduceScatter, Root, Scan};
+
+use super::layout::checked_entry;
+use super::{checked_root, own_buffer};
+use crate::prelude::*;
+
+#[inline]
+pub fn allreduce(
+    call: &Call,
+    sendbuf: Address,
+    recvbuf: Address,
+    count: i64,
+    datatype: DatatypeHandle,
+    op: OpHandle,
+    comm: CommHandle,
+    launch: Launch,
+) -> Result<()> {
+    let comm = comm.get()?;
+    let send = own_buffer(sendbuf, count, datatype, comm, None)?;
+    let (recv, reduction) = (recvbuf.buffer(count, datatype)?, op.reduction(datatype)?);
+    launch.submit(call, comm, datatype, Allreduce { send, recv, reduction })
+}
+
+pub fn reduce(
+    call: &Call,
+    sendbuf: Address,
+    recvbuf: Address,
+    count: i64,
+    datatype: DatatypeHandle,
+    op: OpHandle,
+    root: i32,
+    comm: CommHandle,
+    launch: Launch,
+) -> Result<()> {
+    let comm = comm.get()?;
+    let root = checked_root(call, comm, root)?;
+    let send = own_buffer(sendbuf, count, datatype, comm, Some(root))?;
+    let recv = if comm.is_root(root) { recvbuf.buffer(count, datatype)? } else { Buffer::EMPTY };
+    // A rank that stands aside need not pass a valid operator or datatype.
+    let reduction = if root == Root::Aside {
+        OpHandle::BOR.reduction(DatatypeHandle::BYTE)?
+    } else {
+        op.reduction(datatype)?
+    };
+    launch.submit(call, comm, datatype, Reduce { send, recv, reduction, root })
+}
+
+pub fn reduce_scatter(
+    call: &Call,
+    sendbuf: Address,
+    recvbuf: Address,
+    recvcounts: Counts,
+    datatype: DatatypeHandle,
+    op: OpHandle,
+    comm: CommHandle,
+    launch: Launch,
+) -> Result<()> {
+    let comm = comm.get()?;
+    let counts = recvcounts.iter(comm.size() as usize)?;
+    let total = counts.clone().enumerate().try_fold(0_i64, |total, (i, count)| {
+        checked_entry(recvcounts, i, count).map(|_| total.saturating_add(count))
+    })?;
+    let send = own_buffer(sendbuf, total, datatype, comm, None)?;
+    let in_place = send.is_none();
+    let input = send.map_or_else(|| recvbuf.buffer(total, datatype), Ok)?;
+    let size = datatype.get()?.size();
+    let blocks = Blocks::consecutive(&input, counts.clone().map(|count| count as usize * size));
+    let recv = recvbuf.buffer(counts.clone().nth(comm.rank() as usize).unwrap_or(0), datatype)?;
+    let reduction = op.reduction(datatype)?;
+    launch.submit(call, comm, datatype, ReduceScatter { input, in_place, blocks, recv, reduction })
+}
+
+pub fn reduce_scatter_block(
+    call: &Call,
+    sendbuf: Address,
+    recvbuf: Address,
+    recvcount: i64,
+    datatype: DatatypeHandle,
+    op: OpHandle,
+    comm: CommHandle,
+    launch: Launch,
+) -> Result<()> {
+    let comm = comm.get()?;
+    let (recv, reduction) = (recvbuf.buffer(recvcount, datatype)?, op.reduction(datatype)?);
+    let total = recvcount.saturating_mul(comm.size().into());
+    let send = own_buffer(sendbuf, total, datatype, comm, None)?;
+    let in_place = send.is_none();
+    let input = send.map_or_else(|| recvbuf.buffer(total, datatype), Ok)?;
+    let blocks = Blocks::Even { whole: input.clone(), each: recv.len() };
+    launch.submit(call, comm, datatype, ReduceScatter { input, in_place, blocks, recv, reduction })
+}
+
+pub fn scan(
+    call: &Call,
+    sendbuf: Address,
+    recvbuf: Address,
+    count: i64,
+    datatype: DatatypeHandle,
+    op: OpHandle,
+    comm: CommHandle,
+    launch: Launch,
+) -> Result<()> {
+    let comm = comm.get()?;
+    comm.require_intra()?;
+    let send = own_buffer(sendbuf, count, datatype, comm, None)?;
+    let (recv, reduction) = (recvbuf.buffer(count, datatype)?, op.reduction(datatype)?);
+    launch.submit(call, comm, datatype, Scan { send, recv, reduction, exclusive: false })
+}
+
+pub fn exscan(
+    call: &Call,
+    sendbuf: Address,
+    recvbuf: Address,
+    count: i64,
+    datatype: DatatypeHandle,
+    op: OpHandle,
+    comm: CommHandle,
+    launch: Launch,
+) -> Result<()> {
+    let comm = comm.get()?;
+    comm.require_intra()?;
+    let send = own_buffer(sendbuf, count, datatype, comm, None)?;
+    // Rank 0 gets no result, so it may pass anything.
+    let unused = comm.rank() == 0 && send.is_some();
+    let recv = if unused { Buffer::EMPTY } else { recvbuf.buffer(count, datatype)? };
+    let reduction = op.reduction(datatype)?;
+    launch.submit(call, comm, datatype, Scan { send, recv, reduction, exclusive: true })
+}

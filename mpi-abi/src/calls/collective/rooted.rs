@@ -1,0 +1,138 @@
+//! Broadcast, gather and scatter.
+
+use raw::collective::{Bcast, Blocks, Gather, Root, Scatter};
+use raw::{Buffer, Communicator};
+
+use super::{checked_root, own_buffer};
+use crate::prelude::*;
+
+#[inline]
+pub fn bcast(
+    call: &Call,
+    buffer: Address,
+    count: i64,
+    datatype: DatatypeHandle,
+    root: i32,
+    comm: CommHandle,
+    launch: Launch,
+) -> Result<()> {
+    let comm = comm.get()?;
+    let root = checked_root(call, comm, root)?;
+    let data = if root == Root::Aside { Buffer::EMPTY } else { buffer.buffer(count, datatype)? };
+    launch.submit(call, comm, datatype, Bcast { data, root })
+}
+
+/// The arguments of a gather or scatter, in which only the root has `all` blocks.
+struct Rooted {
+    own: Option<Buffer>,
+    all: Blocks,
+    root: Root,
+    unit: DatatypeHandle,
+}
+
+/// How the root's blocks lie.
+enum Spacing {
+    Even(i64),
+    Varying(Counts, Counts),
+}
+
+impl Rooted {
+    fn new(
+        call: &Call,
+        comm: &Communicator,
+        root: i32,
+        (own, own_count, own_type): (Address, i64, DatatypeHandle),
+        (all, spacing, all_type): (Address, Spacing, DatatypeHandle),
+    ) -> Result<Self> {
+        let root = checked_root(call, comm, root)?;
+        let own = own_buffer(own, own_count, own_type, comm, Some(root))?;
+        let (is_root, blocks) = (comm.is_root(root), comm.targets().size() as usize);
+        let all = match spacing {
+            Spacing::Even(count) if is_root => all.even(count, all_type, blocks)?,
+            Spacing::Varying(counts, at) if is_root => all.varying(counts, at, all_type, blocks)?,
+            Spacing::Even(_) => Blocks::NONE,
+            Spacing::Varying(..) => Blocks::from_iter([]),
+        };
+        Ok(Self { own, all, root, unit: if is_root { all_type } else { own_type } })
+    }
+
+    fn gather(self, call: &Call, comm: CommHandle, launch: Launch) -> Result<()> {
+        let Self { own: send, all: recv, root, unit } = self;
+        launch.submit(call, comm.get()?, unit, Gather { send, recv, root })
+    }
+
+    fn scatter(self, call: &Call, comm: CommHandle, launch: Launch) -> Result<()> {
+        let Self { own: recv, all: send, root, unit } = self;
+        launch.submit(call, comm.get()?, unit, Scatter { send, recv, root })
+    }
+}
+
+pub fn gather(
+    call: &Call,
+    sendbuf: Address,
+    sendcount: i64,
+    sendtype: DatatypeHandle,
+    recvbuf: Address,
+    recvcount: i64,
+    recvtype: DatatypeHandle,
+    root: i32,
+    comm: CommHandle,
+    launch: Launch,
+) -> Result<()> {
+    let (own, all) =
+        ((sendbuf, sendcount, sendtype), (recvbuf, Spacing::Even(recvcount), recvtype));
+    Rooted::new(call, comm.get()?, root, own, all)?.gather(call, comm, launch)
+}
+
+pub fn gatherv(
+    call: &Call,
+    sendbuf: Address,
+    sendcount: i64,
+    sendtype: DatatypeHandle,
+    recvbuf: Address,
+    recvcounts: Counts,
+    displs: Counts,
+    recvtype: DatatypeHandle,
+    root: i32,
+    comm: CommHandle,
+    launch: Launch,
+) -> Result<()> {
+    let all = (recvbuf, Spacing::Varying(recvcounts, displs), recvtype);
+    Rooted::new(call, comm.get()?, root, (sendbuf, sendcount, sendtype), all)?
+        .gather(call, comm, launch)
+}
+
+pub fn scatter(
+    call: &Call,
+    sendbuf: Address,
+    sendcount: i64,
+    sendtype: DatatypeHandle,
+    recvbuf: Address,
+    recvcount: i64,
+    recvtype: DatatypeHandle,
+    root: i32,
+    comm: CommHandle,
+    launch: Launch,
+) -> Result<()> {
+    let (own, all) =
+        ((recvbuf, recvcount, recvtype), (sendbuf, Spacing::Even(sendcount), sendtype));
+    Rooted::new(call, comm.get()?, root, own, all)?.scatter(call, comm, launch)
+}
+
+pub fn scatterv(
+    call: &Call,
+    sendbuf: Address,
+    sendcounts: Counts,
+    displs: Counts,
+    sendtype: DatatypeHandle,
+    recvbuf: Address,
+    recvcount: i64,
+    recvtype: DatatypeHandle,
+    root: i32,
+    comm: CommHandle,
+    launch: Launch,
+) -> Result<()> {
+    let all = (sendbuf, Spacing::Varying(sendcounts, displs), sendtype);
+    Rooted::new(call, comm.get()?, root, (recvbuf, recvcount, recvtype), all)?
+        .scatter(call, comm, launch)
+}
