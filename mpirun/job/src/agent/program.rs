@@ -170,16 +170,19 @@ fn has_slash(name: &Path) -> bool {
     name.as_os_str().as_bytes().contains(&b'/')
 }
 
-pub(super) fn search_path(environment: &Environment) -> impl Iterator<Item = PathBuf> {
+/// Finds one of our own commands, as a shell would.
+pub(super) fn find_command(name: &Path, environment: &Environment) -> Result<PathBuf, Refusal> {
+    let on_path = search_path(environment).filter(|_| !has_slash(name));
+    find(name, on_path.chain([PathBuf::new()]))
+}
+
+fn search_path(environment: &Environment) -> impl Iterator<Item = PathBuf> {
     let path = environment.get(OsStr::new("PATH")).map(OsString::as_os_str);
     std::env::split_paths(path.unwrap_or(OsStr::new("/usr/local/bin:/usr/bin:/bin")))
 }
 
 /// The first executable of that name in `directories`.
-pub(super) fn find(
-    name: &Path,
-    directories: impl Iterator<Item = PathBuf>,
-) -> Result<PathBuf, Refusal> {
+fn find(name: &Path, directories: impl Iterator<Item = PathBuf>) -> Result<PathBuf, Refusal> {
     let mut near_miss = None;
     for candidate in directories.map(|directory| directory.join(name)) {
         if is_executable(&candidate) {

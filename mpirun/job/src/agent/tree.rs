@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
@@ -212,8 +212,7 @@ impl Child {
     ) -> Result<Self, String> {
         let Node { id, name, command } = &branch[0];
         let starter = Path::new(&command[0]);
-        let directories = program::search_path(environment).chain([PathBuf::new()]);
-        let path = program::find(starter, directories).map_err(|(_, why)| why)?;
+        let path = program::find_command(starter, environment).map_err(|(_, why)| why)?;
         let start = || {
             let image = &Image::new(&path, command, environment, None)?;
             let (input, output, errors) = (sys::pipe()?, sys::pipe()?, sys::pipe()?);
