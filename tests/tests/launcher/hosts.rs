@@ -1,0 +1,138 @@
+//! Starting on other hosts, through stand-ins for ssh, srun and qrsh that run everything here.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::process::Command;
+use std::time::Duration;
+
+use candor_tests::harness::{Program, Running, Scratch, run, tool};
+
+use crate::{
+    assert_all_end, assert_ending, await_pids, numbers, signal, sorted_lines, write_script,
+};
+
+/// Like ssh, it passes no environment and hands the command to a shell.
+const LOG_IN: &str = r#"exec env -i HOST="$host" VIA="$VIA/$host" /bin/sh -c "$*""#;
+
+/// `mpirun OPTIONS`, with an ssh that runs `script` once it has taken `$host` off its arguments.
+fn through_ssh(folder: &Scratch, script: &str, options: &str) -> Command {
+    let ssh = write_script(folder, "ssh", &format!("#!/bin/sh\nhost=$1\nshift\n{script}\n"));
+    let mut mpirun = tool("mpirun");
+    mpirun.current_dir(&**folder).arg("--launcher-exec").arg(ssh).args(options.split_whitespace());
+    mpirun
+}
+
+#[test]
+fn ranks_share_memory_within_a_host_and_talk_across() {
+    let program = Program::build("launch/neighbours.c");
+    let noisy = format!("echo Welcome; printf 'no newline'; echo warning >&2; {LOG_IN}");
+    let mut mpirun = through_ssh(&program.folder, &noisy, "-H localhost:2,b:2,c:2 --map-by node");
+    let outcome = run(mpirun.arg(&program.path).arg("2"));
+    assert_eq!(outcome.assert_passed(6).stderr, "");
+}
+
+#[test]
+fn arguments_and_environment_arrive_byte_for_byte() {
+    let folder = Scratch::new();
+    let awkward = OsStr::from_bytes(b"it's \"$HOME\" `id`; \\ *\n\t\xff");
+    let mut mpirun = through_ssh(&folder, LOG_IN, "-H b sh -c");
+    mpirun.args([r#"printf '%s|' "$@" "$AWKWARD" "$HOST" > seen"#, "sh", ""]).arg(awkward);
+    run(mpirun.env("AWKWARD", awkward).env("HOST", "the launcher's")).assert_succeeded();
+    let expected = [b"", awkward.as_bytes(), awkward.as_bytes(), b"b", b""].join(&b'|');
+    assert_eq!(fs::read(folder.join("seen")).unwrap(), expected);
+}
+
+#[test]
+fn many_hosts_are_started_as_a_tree() {
+    let folder = Scratch::new();
+    for (options, direct) in [("", 32), ("--no-tree-spawn", 40)] {
+        let options = format!("{options} -H node[1-40] printenv VIA");
+        let outcome = run(&mut through_ssh(&folder, LOG_IN, &options));
+        let routes = sorted_lines(&outcome.assert_succeeded().stdout);
+        assert_eq!(routes.len(), 40);
+        assert_eq!(routes.iter().filter(|route| route.matches('/').count() == 1).count(), direct);
+    }
+}
+
+#[test]
+fn a_host_that_cannot_be_had_is_named_in_its_own_words() {
+    let folder = Scratch::new();
+    let refusal = "echo 'me@b: Permission denied (publickey).' >&2; exit 255";
+    for (script, options, facts) in [
+        (
+            refusal,
+            "",
+            &["cannot start on b", "Permission denied (publickey)", "without asking"][..],
+        ),
+        (
+            "echo Connecting; sleep 300",
+            "--mca launch_timeout 300ms",
+            &["b: no answer within 300ms", "Connecting"],
+        ),
+        (LOG_IN, "--prefix /no/such", &["cannot start on b", "/no/such/bin/mpirun", "--prefix"]),
+        ("echo candor-agent-ready 0 0.0.1; sleep 300", "", &["b has Candor 0.0.1"]),
+        (
+            r#""$@" < /dev/null | head -n 1; echo garbage; sleep 300"#,
+            "",
+            &["lost the agent on b", "limit"],
+        ),
+    ] {
+        let options = format!("{options} -H localhost,b sleep 300");
+        assert_ending(&run(&mut through_ssh(&folder, script, &options)), 255, facts);
+    }
+    let outcome = run(tool("mpirun").args(["--launcher-exec", "/no/such/ssh", "-H", "b", "true"]));
+    assert_ending(&outcome, 255, &["cannot run /no/such/ssh to reach b"]);
+}
+
+#[test]
+fn a_silent_link_ends_the_job_on_both_sides() {
+    let folder = Scratch::new();
+    // Stopping the two relays is like pulling the cable: nothing passes and nothing closes.
+    let script = r#"relay() { sh -c 'echo pid $$ >> relays; exec cat'; }; relay | "$@" | relay"#;
+    let mut mpirun = through_ssh(&folder, script, "--mca link_timeout 2 -H localhost,b sh -c");
+    let mut job = Running::start(mpirun.arg("echo pid $$; exec sleep 300"));
+    let ranks = await_pids(&mut job, 2);
+    let relays = numbers("pid", &fs::read_to_string(folder.join("relays")).unwrap());
+    relays.iter().for_each(|&relay| signal(relay, libc::SIGSTOP));
+    assert_ending(&job.finish(), 255, &["lost b: it has not answered for 2s"]);
+    assert_all_end(&ranks);
+}
+
+#[test]
+fn a_stopped_launcher_is_not_a_lost_one() {
+    let folder = Scratch::new();
+    let mut mpirun = through_ssh(&folder, LOG_IN, "--mca link_timeout 2 -H localhost,b sh -c");
+    let mut job = Running::start(mpirun.arg("echo pid $$; while ! [ -e go ]; do sleep 0.1; done"));
+    await_pids(&mut job, 2);
+    signal(job.child.id() as i32, libc::SIGSTOP);
+    std::thread::sleep(Duration::from_secs(3));
+    signal(job.child.id() as i32, libc::SIGCONT);
+    fs::write(folder.join("go"), "").unwrap();
+    job.finish().assert_succeeded();
+}
+
+#[test]
+fn an_allocation_chooses_its_own_starter() {
+    let folder = Scratch::new();
+    let srun = r#"while case $1 in --nodelist=*) VIA=srun:${1#*=};; --*) ;; *) false;; esac; do shift; done
+                  VIA=$VIA exec "$@""#;
+    write_script(&folder, "srun", &format!("#!/bin/sh\n{srun}\n"));
+    write_script(
+        &folder,
+        "qrsh",
+        "#!/bin/sh\n[ $1 = -inherit ] && VIA=qrsh:$3 exec sh -c \"$4 $5\"\n",
+    );
+    fs::write(folder.join("pe_hostfile"), "b 2 all.q@b UNDEFINED\nc 1 all.q@c UNDEFINED\n")
+        .unwrap();
+    let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
+    let slurm =
+        [("SLURM_JOB_ID", "1"), ("SLURM_JOB_NODELIST", "b,c"), ("SLURM_TASKS_PER_NODE", "2,1")];
+    let grid_engine = [("JOB_ID", "1"), ("SGE_ROOT", "/"), ("PE_HOSTFILE", "pe_hostfile")];
+    for (starter, allocation) in [("srun", slurm), ("qrsh", grid_engine)] {
+        let mut mpirun = tool("mpirun");
+        mpirun.current_dir(&*folder).env("PATH", &path).envs(allocation).args(["printenv", "VIA"]);
+        let expected = ["b", "b", "c"].map(|host| format!("{starter}:{host}"));
+        assert_eq!(sorted_lines(&run(&mut mpirun).assert_succeeded().stdout), expected);
+    }
+}
