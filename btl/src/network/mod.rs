@@ -118,8 +118,11 @@ impl Network {
     }
 
     /// Lets processes of other jobs connect, and returns the card for them.
-    pub fn listen(&mut self) -> io::Result<Vec<u8>> {
-        self.open_tcp()?.listen_to_network()?;
+    pub fn listen(&mut self, beyond_loopback: bool) -> io::Result<Vec<u8>> {
+        let tcp = self.open_tcp()?;
+        if beyond_loopback {
+            tcp.listen_to_network()?;
+        }
         Ok(self.card())
     }
 

@@ -115,14 +115,14 @@ impl Communicator {
         let runtime = self.runtime;
         let mut bridge = None;
         let announcement = self.announce(leader, || {
-            let mine = runtime.mint().block()?.id();
-            let offer = runtime.write_names(Writer::default().u128(mine), self.group()).finish();
-            let theirs = bridge.insert(open()?).trade(&offer)?;
-            Ok([mine.to_le_bytes().as_slice(), &theirs].concat())
+            let (block, loopback) = (runtime.mint().block()?, runtime.loopback_of(self.group()));
+            let terms = || Writer::default().u128(block.id()).u64(loopback);
+            let offer = runtime.write_names(terms(), self.group()).finish();
+            Ok([terms().finish(), bridge.insert(open()?).trade(&offer)?].concat())
         })?;
         let mut reader = Reader::new(&announcement);
-        let (ours, theirs) =
-            (Block::from_bytes(reader.array()?), Block::from_bytes(reader.array()?));
+        let (ours, our_loopback) = (Block::from_bytes(reader.array()?), reader.u64()?);
+        let (theirs, their_loopback) = (Block::from_bytes(reader.array()?), reader.u64()?);
         let names = Runtime::read_names(reader)?;
 
         let one_job = self.group().iter().all(|peer| runtime.is_sibling(peer))
@@ -130,7 +130,8 @@ impl Communicator {
         let remote = if one_job {
             self.group().derive(names.iter().map(|name| Peer(name.rank)))
         } else {
-            let contacts = self.gather_uneven(&runtime.contact())?;
+            let beyond_loopback = our_loopback == 0 || our_loopback != their_loopback;
+            let contacts = self.gather_uneven(&runtime.contact(beyond_loopback))?;
             let trade = || bridge.as_mut().expect("the leader has opened it").trade(&contacts);
             let their_contacts = self.announce(leader, trade)?;
             runtime.introduce(&contacts)?;

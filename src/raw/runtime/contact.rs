@@ -1,10 +1,13 @@
 //! Getting to know the processes of other jobs.
 
+use std::fs;
+
 use candor_btl::{Peer, ProcessId};
 use candor_pml::{Result, error};
 
 use super::Runtime;
 use crate::raw::Group;
+use crate::raw::context::meeting;
 use crate::raw::wire::{Reader, Writer};
 
 impl Runtime {
@@ -17,12 +20,22 @@ impl Runtime {
         std::iter::from_fn(|| (!reader.is_empty()).then(|| read_name(&mut reader))).collect()
     }
 
+    /// Equal for two groups only if loopback reaches all their members. Zero equals nothing.
+    pub(in crate::raw) fn loopback_of(&self, group: &Group) -> u64 {
+        let identify = || {
+            let boot = fs::read("/proc/sys/kernel/random/boot_id").ok()?;
+            Some(meeting((boot, fs::read_link("/proc/self/ns/net").ok()?)) as u64)
+        };
+        let is_here = |peer| self.host_of(peer) == self.host_of(self.me());
+        group.iter().all(is_here).then(identify).flatten().unwrap_or(0)
+    }
+
     /// All that another job needs to reach this process, or else why it cannot. A failure travels
     /// too, so that both jobs give up together.
-    pub(in crate::raw) fn contact(&self) -> Vec<u8> {
+    pub(in crate::raw) fn contact(&self, beyond_loopback: bool) -> Vec<u8> {
         let writer = write_name(Writer::default(), self.id_of(self.me()));
         let writer = writer.bytes(self.job.host_name().as_bytes());
-        match self.endpoint.with_transport(|network| network.listen()) {
+        match self.endpoint.with_transport(|network| network.listen(beyond_loopback)) {
             Ok(card) => writer.u64(1).bytes(&card).bytes(&self.job.secret()),
             Err(why) => writer.u64(0).bytes(why.to_string().as_bytes()),
         }
