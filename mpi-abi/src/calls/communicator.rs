@@ -135,7 +135,13 @@ pub fn comm_split_type(
     let sharing = match split_type {
         _ if split_type == abi.undefined => Sharing::Nothing,
         _ if split_type == abi.comm_type_shared => Sharing::Host,
-        _ if split_type == abi.comm_type_hw_unguided => Sharing::Unguided,
+        _ if split_type == abi.comm_type_hw_unguided => {
+            let (part, resource) = comm.split_unguided(key)?.unzip();
+            if let Some((info, resource)) = info.get_optional()?.zip(resource) {
+                info.lock().set(Sharing::KEY, &resource)?;
+            }
+            return newcomm.create_or_null(part);
+        }
         _ if split_type == abi.comm_type_hw_guided => Sharing::from_hints(&hints),
         _ if split_type == abi.comm_type_resource_guided => Sharing::from_hints(&hints),
         _ => {

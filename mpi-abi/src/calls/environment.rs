@@ -33,9 +33,7 @@ pub fn get_processor_name(_: &Call, name: TextOut, resultlen: Out<i32>) -> Resul
 
 /// The only resource that a communicator can be split by is the host's memory.
 pub fn get_hw_resource_info(_: &Call, hw_info: InfoOut) -> Result<()> {
-    let mut info = raw::Info::new();
-    info.set("mpi_shared_memory", "true")?;
-    hw_info.create_from(info)
+    hw_info.create_from(raw::Sharing::resources()?)
 }
 
 pub(crate) fn read_clock(

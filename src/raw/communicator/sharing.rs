@@ -7,9 +7,11 @@ use candor_btl::Peer;
 use candor_pml::Result;
 
 use super::Communicator;
-use crate::raw::{Info, Session};
+use crate::raw::{Comparison, Info, Session};
 
 const ORIGIN: &str = "MPI_Comm_split_type";
+const HOST: &str = "mpi_shared_memory";
+const HWLOC: &str = "hwloc://";
 
 /// What the members of each part have in common after `MPI_Comm_split_type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,8 +23,6 @@ pub enum Sharing {
     /// Being bound within one such part of a host.
     Within(Resource),
     Process,
-    /// The largest thing that not all members share.
-    Unguided,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,17 +46,30 @@ const RESOURCES: [(&str, Resource); 7] = [
 ];
 
 impl Sharing {
+    /// The info key that names a kind of hardware.
+    pub const KEY: &str = "mpi_hw_resource_type";
+
+    /// For each kind of hardware, whether this thread is bound within one of them.
+    pub fn resources() -> Result<Info> {
+        let mut info = Info::new();
+        info.set(HOST, "true")?;
+        for (name, resource) in RESOURCES {
+            info.set(&format!("{HWLOC}{name}"), &resource.instance().is_some().to_string())?;
+        }
+        Ok(info)
+    }
+
     /// Reads `mpi_hw_resource_type` or `mpi_pset_name`. An unknown value selects nothing.
     pub fn from_hints(hints: &Info) -> Self {
         let [world, alone] = Session::PROCESS_SETS;
         let others = [
-            ("mpi_shared_memory", Self::Host),
+            (HOST, Self::Host),
             ("Machine", Self::Host),
             (world, Self::Job),
             (alone, Self::Process),
         ];
-        let wanted = hints.get("mpi_hw_resource_type").or(hints.get("mpi_pset_name")).unwrap_or("");
-        let wanted = wanted.trim().trim_start_matches("hwloc://");
+        let wanted = hints.get(Self::KEY).or(hints.get("mpi_pset_name")).unwrap_or("");
+        let wanted = wanted.trim().trim_start_matches(HWLOC);
         let mut known =
             RESOURCES.map(|(name, it)| (name, Self::Within(it))).into_iter().chain(others);
         known
@@ -81,25 +94,23 @@ impl Communicator {
             [self.targets(), self.group()]
         };
         let color = first.iter().chain(second.iter()).position(shares);
-        let Some(part) = self.split_as(ORIGIN, color.map(|place| place as i32), key)? else {
-            return Ok(None);
-        };
-        let is_whole = |part: &Self| {
-            part.size() == self.size() && part.targets().size() == self.targets().size()
-        };
-        match sharing {
-            Sharing::Within(resource) => part.split_as(ORIGIN, resource.instance(), key),
-            Sharing::Unguided if is_whole(&part) => {
-                for (_, resource) in RESOURCES {
-                    match part.split_as(ORIGIN, resource.instance(), key)? {
-                        Some(smaller) if is_whole(&smaller) => {}
-                        outcome => return Ok(outcome),
-                    }
-                }
-                Ok(None)
-            }
-            _ => Ok(Some(part)),
+        match (self.split_as(ORIGIN, color.map(|place| place as i32), key)?, sharing) {
+            (Some(host), Sharing::Within(resource)) => host.split_as(ORIGIN, resource.instance(), key),
+            (part, _) => Ok(part),
         }
+    }
+
+    /// Splits by the largest kind of hardware that not all members share, and names it.
+    pub fn split_unguided(&self, key: i32) -> Result<Option<(Arc<Self>, String)>> {
+        let parts = RESOURCES.map(|(name, it)| (format!("{HWLOC}{name}"), Sharing::Within(it)));
+        for (name, sharing) in [(HOST.to_owned(), Sharing::Host)].into_iter().chain(parts) {
+            // Either all members are together still, or none is with all others.
+            match self.split_by(sharing, key)? {
+                Some(part) if part.compare(self) != Comparison::Unequal => {}
+                part => return Ok(part.map(|part| (part, name))),
+            }
+        }
+        Ok(None)
     }
 }
 

@@ -18,9 +18,6 @@ use self::socket::Socket;
 pub use self::spawn::Program;
 use super::{Communicator, Group, Info, Runtime};
 
-/// How long `MPI_Comm_connect` waits to be accepted, unless the hint `timeout` gives the seconds.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(300);
-
 impl Communicator {
     /// Waits for a group to connect to a port of `root`'s. Only `root` calls `port`.
     pub fn accept(&self, root: i32, port: impl FnOnce() -> Result<String>) -> Result<Arc<Self>> {
@@ -38,7 +35,8 @@ impl Communicator {
     ) -> Result<Arc<Self>> {
         self.link(self.checked_root(root)?, "MPI_Comm_connect", || {
             let (name, info) = port()?;
-            let timeout = info.number("timeout").map_or(CONNECT_TIMEOUT, Duration::from_secs);
+            let usual = self.runtime().settings().port_timeout;
+            let timeout = info.number("timeout").map(Duration::from_secs).or(usual);
             port::connect(self.endpoint(), &name, timeout)
         })
     }

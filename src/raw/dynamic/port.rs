@@ -158,7 +158,7 @@ impl Caller {
 pub(super) fn connect(
     endpoint: &'static Endpoint,
     name: &str,
-    timeout: Duration,
+    timeout: Option<Duration>,
 ) -> Result<Socket<TcpStream>> {
     let (Name { key, addresses }, start) = (Name::parse(name)?, Instant::now());
     let call = |address| {
@@ -169,10 +169,10 @@ pub(super) fn connect(
         endpoint.wait_until(
             Awaited::Outside("the other job's MPI_Comm_accept"),
             || match socket.try_receive(&mut echo, key.len()) {
-                Ok(false) if start.elapsed() < timeout => None,
+                Ok(false) if timeout.is_none_or(|limit| start.elapsed() < limit) => None,
                 Ok(false) => Some(Err(io::Error::other(format!(
-                    "no MPI_Comm_accept within {} s (the info key \"timeout\" sets this)",
-                    timeout.as_secs()
+                    "no MPI_Comm_accept within {} s (see the setting port_timeout, or the info key \"timeout\")",
+                    start.elapsed().as_secs()
                 )))),
                 Ok(true) if echo != key => Some(Err(io::Error::other("another program answered"))),
                 outcome => Some(outcome),

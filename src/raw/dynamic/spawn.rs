@@ -7,7 +7,7 @@ use std::sync::Arc;
 use candor_job::Command;
 use candor_pml::{Result, error};
 
-use super::{CONNECT_TIMEOUT, port};
+use super::port;
 use crate::raw::{Communicator, Info, Runtime};
 
 /// One program of a spawn, as the user describes it.
@@ -74,7 +74,7 @@ impl Communicator {
         let Some(port) = runtime.job().parent() else { return Ok(None) };
         let children = Self::meeting(runtime, runtime.everyone(), NAME, NAME);
         let parent =
-            children.link(0, NAME, || port::connect(runtime.endpoint(), port, CONNECT_TIMEOUT))?;
+            children.link(0, NAME, || port::connect(runtime.endpoint(), port, None))?;
         parent.set_name(NAME);
         Ok(Some(parent))
     }

@@ -62,6 +62,8 @@ settings! {
     btl_tcp_if_exclude: Vec<String> = Vec::new();
     /// How long to try a peer's addresses before giving up on it.
     btl_tcp_connect_timeout: Duration = Duration::from_secs(30);
+    /// How long `MPI_Comm_connect` waits to be accepted, unless the info key `timeout` says.
+    port_timeout: Option<Duration> = Some(Duration::from_secs(120));
     /// Copy large messages straight between processes, where the kernel allows it.
     single_copy: bool = true;
     /// Memory that a rank spends on messages that it has not asked for yet. Past it, senders wait.
