@@ -1,5 +1,4 @@
 /* The program spawns itself, twice, and the two broods then talk to each other. */
-// ranks: 1 2
 #include <unistd.h>
 
 #include "check.h"

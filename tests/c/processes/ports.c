@@ -1,5 +1,4 @@
 /* Two halves of a job find each other through a port, and two ranks through a socket. */
-// ranks: 2 5
 #define _GNU_SOURCE
 #include <sys/socket.h>
 #include <sys/un.h>

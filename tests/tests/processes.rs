@@ -1,0 +1,54 @@
+//! Start-up settings, and jobs that spawn or connect to other jobs.
+
+use std::io::Write;
+use std::net::TcpStream;
+
+use candor_tests::harness::{Program, Running, command, run};
+
+const LOOPBACK: [&str; 3] = ["--mca", "btl_tcp_if_include", "lo"];
+
+#[test]
+fn check_makes_standard_sends_synchronous() {
+    let program = Program::build("processes/buffering.c");
+    program.run(2, &[], &[]).assert_passed(2).assert_says(&["buffered"]);
+    program.run(2, &["--check"], &[]).assert_passed(2).assert_says(&["synchronous"]);
+}
+
+#[test]
+fn verbose_names_each_pairs_transport() {
+    let program = Program::build("ring.c");
+    let shared = program.run(3, &["--verbose"], &[]);
+    shared.assert_passed(3).assert_says(&["rank 0 reaches ranks 1-2: sm, because"]);
+    let forced = program.run(2, &["--verbose", "--mca", "btl", "tcp,self"], &[]);
+    forced.assert_passed(2).assert_says(&["rank 1 reaches rank 0: tcp, because"]);
+}
+
+#[test]
+fn a_job_spawns_others_with_or_without_mpirun() {
+    let program = Program::build("processes/spawn.c");
+    program.run(2, &[], &[]).assert_passed(2);
+    program.run(1, &["--mca", "btl", "tcp,self"], &[]).assert_passed(1);
+    run(&mut command(&program.path)).assert_passed(1);
+    program.run(1, &["--mca", "btl", "sm,self"], &[]).assert_failed().assert_says(&["`btl`", "tcp"]);
+}
+
+#[test]
+fn parts_of_one_job_meet_through_ports_and_sockets() {
+    let program = Program::build("processes/ports.c");
+    for ranks in [2, 5] {
+        program.run(ranks, &LOOPBACK, &[]).assert_passed(ranks);
+    }
+}
+
+#[test]
+fn separate_jobs_connect_past_stray_callers() {
+    let program = Program::build("processes/meeting.c");
+    let mut server = Running::start(&mut program.launch(2, &LOOPBACK, &["serve"]));
+    let port = server.until(|server| Some(server.stdout().split_once('\n')?.0.to_owned()));
+    let address = port.rsplit(['/', ',']).find(|part| part.starts_with("127.")).unwrap();
+    let [mut talkative, _silent] = [(); 2].map(|()| TcpStream::connect(address).unwrap());
+    talkative.write_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+
+    program.run(3, &LOOPBACK, &["call", &port]).assert_passed(3);
+    server.finish().assert_passed(2);
+}
