@@ -29,7 +29,10 @@ fn a_job_spawns_others_with_or_without_mpirun() {
     program.run(2, &[], &[]).assert_passed(2);
     program.run(1, &["--mca", "btl", "tcp,self"], &[]).assert_passed(1);
     run(&mut command(&program.path)).assert_passed(1);
-    program.run(1, &["--mca", "btl", "sm,self"], &[]).assert_failed().assert_says(&["`btl`", "tcp"]);
+    program
+        .run(1, &["--mca", "btl", "sm,self"], &[])
+        .assert_failed()
+        .assert_says(&["`btl`", "tcp"]);
 }
 
 #[test]

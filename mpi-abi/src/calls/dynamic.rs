@@ -10,7 +10,8 @@ use crate::prelude::*;
 use crate::{attributes, process};
 
 /// The variables by which MPICH's users limit the wait of `MPI_Comm_connect`, in seconds.
-const MPICH_TIMEOUTS: [&str; 2] = ["MPIR_CVAR_CH4_COMM_CONNECT_TIMEOUT", "MPIR_CVAR_CH3_COMM_CONNECT_TIMEOUT"];
+const MPICH_TIMEOUTS: [&str; 2] =
+    ["MPIR_CVAR_CH4_COMM_CONNECT_TIMEOUT", "MPIR_CVAR_CH3_COMM_CONNECT_TIMEOUT"];
 
 /// What `MPI_Comm_get_parent` gives, until the user frees it.
 static PARENT: AtomicU64 = AtomicU64::new(CommHandle::NULL.id());
@@ -159,7 +160,8 @@ pub fn comm_connect(
 ) -> Result<()> {
     let port = || {
         let mut hints = raw::Info::new();
-        if let Some(seconds) = MPICH_TIMEOUTS.into_iter().find_map(|name| std::env::var(name).ok()) {
+        if let Some(seconds) = MPICH_TIMEOUTS.into_iter().find_map(|name| std::env::var(name).ok())
+        {
             hints.set("timeout", &seconds)?;
         }
         hints.merge(&info.hints()?)?;

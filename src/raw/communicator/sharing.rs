@@ -95,7 +95,9 @@ impl Communicator {
         };
         let color = first.iter().chain(second.iter()).position(shares);
         match (self.split_as(ORIGIN, color.map(|place| place as i32), key)?, sharing) {
-            (Some(host), Sharing::Within(resource)) => host.split_as(ORIGIN, resource.instance(), key),
+            (Some(host), Sharing::Within(resource)) => {
+                host.split_as(ORIGIN, resource.instance(), key)
+            }
             (part, _) => Ok(part),
         }
     }

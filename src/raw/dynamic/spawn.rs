@@ -73,8 +73,7 @@ impl Communicator {
         const NAME: &str = "MPI_COMM_PARENT";
         let Some(port) = runtime.job().parent() else { return Ok(None) };
         let children = Self::meeting(runtime, runtime.everyone(), NAME, NAME);
-        let parent =
-            children.link(0, NAME, || port::connect(runtime.endpoint(), port, None))?;
+        let parent = children.link(0, NAME, || port::connect(runtime.endpoint(), port, None))?;
         parent.set_name(NAME);
         Ok(Some(parent))
     }

@@ -3,6 +3,7 @@
 use candor_pml::{Buffer, Lane, Result};
 
 use super::{SendMode, Staged};
+use crate::raw::collective::aliased;
 use crate::raw::{Communicator, Party, Request, Status, Tag};
 
 /// The sending or the receiving half of an exchange.
@@ -60,6 +61,11 @@ impl Communicator {
     #[inline]
     fn start_sending_half(&self, send: Half, receive: Half) -> Result<Request> {
         self.pattern(Lane::PointToPoint, receive.party, receive.tag)?;
+        self.runtime().refuse_aliasing(|| {
+            send.party != Party::Nobody
+                && receive.party != Party::Nobody
+                && aliased(send.buffer, receive.buffer)
+        })?;
         self.start_send(send.buffer, send.party, send.tag, SendMode::Standard)
     }
 }
