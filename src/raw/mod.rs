@@ -7,6 +7,7 @@ mod communicator;
 mod context;
 pub mod diagnosis;
 mod dynamic;
+pub mod file;
 mod group;
 mod info;
 mod pack;

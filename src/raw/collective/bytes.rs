@@ -54,6 +54,13 @@ impl Communicator {
 
 impl Turn {
     /// The future must be polled to its end.
+    pub async fn allgather_bytes(&self, mine: &[u8], all: &mut [u8], label: Label) -> Result<()> {
+        // SAFETY: the call ends before the borrows, and only reads `mine`.
+        let (send, whole) = unsafe { (Some(view(mine)), view(&raw mut *all)) };
+        self.run(&Allgather { send, recv: Blocks::Even { whole, each: mine.len() } }, label).await
+    }
+
+    /// The future must be polled to its end.
     pub async fn bcast_bytes(&self, bytes: &mut [u8], root: u32) -> Result<()> {
         // SAFETY: the call ends before the borrow.
         let data = unsafe { view(&raw mut *bytes) };
