@@ -17,6 +17,7 @@ mod runtime;
 mod session;
 mod status;
 pub mod topology;
+pub mod window;
 mod wire;
 
 pub use candor_btl::{Peer, ProcessId};
@@ -36,6 +37,7 @@ pub use request::{Operation, Request, done_among, test_all, test_any, wait_any};
 pub use runtime::{Endpoint, Runtime, ThreadLevel};
 pub use session::Session;
 pub use status::{MAX_TAG, Party, Status, Tag};
+pub use window::Window;
 
 /// The kinds of memory that buffers may be in, as the info key `mpi_memory_alloc_kinds` lists them.
 pub const MEMORY_KINDS: &str = "mpi,system";

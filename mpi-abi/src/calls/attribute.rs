@@ -139,5 +139,8 @@ pub fn win_get_attr(
     value: Out<usize>,
     flag: FlagOut,
 ) -> Result<()> {
-    get_attr(call, win, keyval, value, flag)
+    match win.get()?.predefined_attribute(call.abi, keyval) {
+        Some((predefined, _)) => answer(Some(predefined), value, flag),
+        None => get_attr(call, win, keyval, value, flag),
+    }
 }

@@ -20,3 +20,4 @@ pub mod request;
 pub mod session;
 pub mod tool;
 pub mod topology;
+pub mod window;

@@ -27,6 +27,7 @@ impl OpHandle {
     }
 
     /// The operator of a one-sided call, which cannot be the user's own.
+    #[inline]
     pub fn predefined(self) -> Result<Predefined> {
         match *self.get()? {
             Operator::Predefined(operator) => Ok(operator),

@@ -7,6 +7,7 @@ mod agent;
 mod attach;
 mod contact;
 mod error;
+pub mod handover;
 mod launcher;
 mod link;
 pub mod plan;

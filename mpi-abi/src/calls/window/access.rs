@@ -1,0 +1,244 @@
+//! One-sided communication: put, get, accumulate and the atomic calls.
+
+use raw::collective::Predefined;
+use raw::window::{Local, Remote};
+use raw::{Buffer, Request};
+
+use crate::prelude::*;
+
+/// A buffer argument with its count and datatype.
+type Elements = (Address, i64, DatatypeHandle);
+/// The target's rank, displacement, count and datatype.
+type Place = (i32, i64, i64, DatatypeHandle);
+
+#[inline(always)]
+fn remote(call: &Call, (rank, displacement, count, datatype): Place) -> Result<Remote<'static>> {
+    let (rank, count) = (call.abi.party(rank), checked_count("the target's count", count)?);
+    Ok(Remote { rank, displacement, count, datatype: datatype.get()? })
+}
+
+/// Completes a call that returns no request.
+#[inline(always)]
+fn in_epoch(win: WinHandle, start: impl FnOnce(&raw::Window) -> Result<Request>) -> Result<()> {
+    let window = win.get()?;
+    window.forget(start(window)?)
+}
+
+fn with_request(
+    call: &Call,
+    win: WinHandle,
+    request: RequestOut,
+    start: impl FnOnce(&raw::Window) -> Result<Request>,
+) -> Result<()> {
+    let window = win.get()?;
+    request.issue(call, window.hand_out(start(window)?))
+}
+
+fn start_accumulate(
+    window: &raw::Window,
+    (address, count, datatype): Elements,
+    to: Remote,
+    op: OpHandle,
+) -> Result<Request> {
+    let data = Local { buffer: &address.buffer(count, datatype)?, datatype: datatype.get()? };
+    window.accumulate(data, to, op.predefined()?)
+}
+
+fn start_get_accumulate(
+    window: &raw::Window,
+    (origin, origin_count, origin_type): Elements,
+    (result, result_count, result_type): Elements,
+    at: Remote,
+    op: OpHandle,
+) -> Result<Request> {
+    let result =
+        Local { buffer: &result.buffer(result_count, result_type)?, datatype: result_type.get()? };
+    match op.predefined()? {
+        // The origin's arguments may then be anything.
+        Predefined::NoOp => window.get_accumulate(None, result, at, Predefined::NoOp),
+        operator => {
+            let buffer = &origin.buffer(origin_count, origin_type)?;
+            window.get_accumulate(
+                Some(Local { buffer, datatype: origin_type.get()? }),
+                result,
+                at,
+                operator,
+            )
+        }
+    }
+}
+
+pub fn put(
+    call: &Call,
+    origin: Address,
+    origin_count: i64,
+    origin_type: DatatypeHandle,
+    rank: i32,
+    displacement: i64,
+    count: i64,
+    datatype: DatatypeHandle,
+    win: WinHandle,
+) -> Result<()> {
+    let to = remote(call, (rank, displacement, count, datatype))?;
+    in_epoch(win, |window| window.put(&origin.buffer(origin_count, origin_type)?, to))
+}
+
+pub fn rput(
+    call: &Call,
+    origin: Address,
+    origin_count: i64,
+    origin_type: DatatypeHandle,
+    rank: i32,
+    displacement: i64,
+    count: i64,
+    datatype: DatatypeHandle,
+    win: WinHandle,
+    request: RequestOut,
+) -> Result<()> {
+    let to = remote(call, (rank, displacement, count, datatype))?;
+    with_request(call, win, request, |window| {
+        window.put(&origin.buffer(origin_count, origin_type)?, to)
+    })
+}
+
+pub fn get(
+    call: &Call,
+    origin: Address,
+    origin_count: i64,
+    origin_type: DatatypeHandle,
+    rank: i32,
+    displacement: i64,
+    count: i64,
+    datatype: DatatypeHandle,
+    win: WinHandle,
+) -> Result<()> {
+    let from = remote(call, (rank, displacement, count, datatype))?;
+    in_epoch(win, |window| window.get(&origin.buffer(origin_count, origin_type)?, from))
+}
+
+pub fn rget(
+    call: &Call,
+    origin: Address,
+    origin_count: i64,
+    origin_type: DatatypeHandle,
+    rank: i32,
+    displacement: i64,
+    count: i64,
+    datatype: DatatypeHandle,
+    win: WinHandle,
+    request: RequestOut,
+) -> Result<()> {
+    let from = remote(call, (rank, displacement, count, datatype))?;
+    with_request(call, win, request, |window| {
+        window.get(&origin.buffer(origin_count, origin_type)?, from)
+    })
+}
+
+pub fn accumulate(
+    call: &Call,
+    origin: Address,
+    origin_count: i64,
+    origin_type: DatatypeHandle,
+    rank: i32,
+    displacement: i64,
+    count: i64,
+    datatype: DatatypeHandle,
+    op: OpHandle,
+    win: WinHandle,
+) -> Result<()> {
+    let to = remote(call, (rank, displacement, count, datatype))?;
+    in_epoch(win, |window| start_accumulate(window, (origin, origin_count, origin_type), to, op))
+}
+
+pub fn raccumulate(
+    call: &Call,
+    origin: Address,
+    origin_count: i64,
+    origin_type: DatatypeHandle,
+    rank: i32,
+    displacement: i64,
+    count: i64,
+    datatype: DatatypeHandle,
+    op: OpHandle,
+    win: WinHandle,
+    request: RequestOut,
+) -> Result<()> {
+    let (data, to) =
+        ((origin, origin_count, origin_type), remote(call, (rank, displacement, count, datatype))?);
+    with_request(call, win, request, |window| start_accumulate(window, data, to, op))
+}
+
+pub fn get_accumulate(
+    call: &Call,
+    origin: Address,
+    origin_count: i64,
+    origin_type: DatatypeHandle,
+    result: Address,
+    result_count: i64,
+    result_type: DatatypeHandle,
+    rank: i32,
+    displacement: i64,
+    count: i64,
+    datatype: DatatypeHandle,
+    op: OpHandle,
+    win: WinHandle,
+) -> Result<()> {
+    let (data, result) = ((origin, origin_count, origin_type), (result, result_count, result_type));
+    let at = remote(call, (rank, displacement, count, datatype))?;
+    in_epoch(win, |window| start_get_accumulate(window, data, result, at, op))
+}
+
+pub fn rget_accumulate(
+    call: &Call,
+    origin: Address,
+    origin_count: i64,
+    origin_type: DatatypeHandle,
+    result: Address,
+    result_count: i64,
+    result_type: DatatypeHandle,
+    rank: i32,
+    displacement: i64,
+    count: i64,
+    datatype: DatatypeHandle,
+    op: OpHandle,
+    win: WinHandle,
+    request: RequestOut,
+) -> Result<()> {
+    let (data, result) = ((origin, origin_count, origin_type), (result, result_count, result_type));
+    let at = remote(call, (rank, displacement, count, datatype))?;
+    with_request(call, win, request, |window| start_get_accumulate(window, data, result, at, op))
+}
+
+#[inline]
+pub fn fetch_and_op(
+    call: &Call,
+    origin: Address,
+    result: Address,
+    datatype: DatatypeHandle,
+    rank: i32,
+    displacement: i64,
+    op: OpHandle,
+    win: WinHandle,
+) -> Result<()> {
+    let (at, operator) = (remote(call, (rank, displacement, 1, datatype))?, op.predefined()?);
+    let data = match operator {
+        Predefined::NoOp => Buffer::EMPTY,
+        _ => origin.buffer_of(1, at.datatype)?,
+    };
+    win.get()?.fetch_and_op(&data, &result.buffer_of(1, at.datatype)?, at, operator)
+}
+
+pub fn compare_and_swap(
+    call: &Call,
+    origin: Address,
+    compare: Address,
+    result: Address,
+    datatype: DatatypeHandle,
+    rank: i32,
+    displacement: i64,
+    win: WinHandle,
+) -> Result<()> {
+    let at = remote(call, (rank, displacement, 1, datatype))?;
+    let element = |address: Address| address.buffer_of(1, at.datatype);
+    win.get()?.compare_and_swap(&element(origin)?, &element(compare)?, &element(result)?, at)
+}

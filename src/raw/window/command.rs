@@ -1,0 +1,160 @@
+//! What an origin asks of a target that it cannot reach through memory.
+//!
+//! A command is one message: a header, a description of the target's datatype unless that is
+//! dense, and data. If those exceed [`INLINE`], each follows in a message of its own. A target
+//! carries out each origin's commands in order, so a reply confirms all that came before it.
+
+use std::ops::Range;
+
+use candor_coll::Predefined;
+use candor_pml::{
+    Buffer, Envelope, Incoming, Lane, Outgoing, Pattern, Primitive, RequestId, Result, error,
+};
+
+use super::control::LockKind;
+use super::update::Update;
+use crate::raw::Communicator;
+use crate::raw::wire::{Reader, Writer};
+
+/// The most description and data that travel with the header.
+pub(super) const INLINE: usize = 8 << 10;
+pub(super) const HEADER: usize = 48;
+
+/// The kinds of message on a window's communicator.
+#[derive(Clone, Copy)]
+pub(super) enum Tag {
+    Command,
+    Attachment,
+    Reply,
+    /// From `MPI_Win_post` to `MPI_Win_start`.
+    Posted,
+    /// From `MPI_Win_complete` to `MPI_Win_wait`.
+    Completed,
+}
+
+impl Tag {
+    pub fn send(self, comm: &Communicator, to: u32, data: &Buffer) -> Result<Option<RequestId>> {
+        let context = comm.context(Lane::Window);
+        let envelope = Envelope { context, source: comm.rank(), tag: self as i32 };
+        comm.endpoint().start_send(Outgoing::new(comm.group().peer(to), envelope, data))
+    }
+
+    pub fn receive(self, comm: &Communicator, from: Option<u32>, into: &Buffer) -> RequestId {
+        let source = from.map(|rank| (rank, comm.group().peer(rank)));
+        let pattern =
+            Pattern { context: comm.context(Lane::Window), source, tag: Some(self as i32) };
+        comm.endpoint().start_recv(Incoming::new(pattern, into))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Action {
+    Put,
+    Get,
+    Update(Update),
+    CompareAndSwap,
+    /// The origin's later commands wait until the lock is free.
+    Lock(LockKind),
+    Unlock(LockKind),
+    /// Only a reply is wanted.
+    Flush,
+    /// A rank on the target's host has left its lock.
+    LockLeft,
+    /// From a target: an access has failed. The data is the sentence.
+    Fault,
+}
+
+#[derive(Clone)]
+pub(super) struct Command {
+    pub action: Action,
+    /// The reply holds the target's old bytes, if the command touches any.
+    pub wants_reply: bool,
+    /// As in a [`Span`](super::span::Span).
+    pub offset: usize,
+    pub packed: Range<usize>,
+    pub description_len: usize,
+    pub data_len: usize,
+}
+
+impl Command {
+    /// One that touches no window memory.
+    pub fn bare(action: Action) -> Self {
+        Self {
+            action,
+            wants_reply: false,
+            offset: 0,
+            packed: 0..0,
+            description_len: 0,
+            data_len: 0,
+        }
+    }
+
+    pub fn is_inline(&self) -> bool {
+        self.description_len + self.data_len <= INLINE
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let is_exclusive = |kind| u8::from(kind == LockKind::Exclusive);
+        let [code, first, second] = match self.action {
+            Action::Put => [0, 0, 0],
+            Action::Get => [1, 0, 0],
+            Action::Update(update) => [2, update.operator as u8, update.primitive as u8],
+            Action::CompareAndSwap => [3, 0, 0],
+            Action::Lock(kind) => [4, is_exclusive(kind), 0],
+            Action::Unlock(kind) => [5, is_exclusive(kind), 0],
+            Action::Flush => [6, 0, 0],
+            Action::LockLeft => [7, 0, 0],
+            Action::Fault => [8, 0, 0],
+        };
+        let head = u32::from_le_bytes([code, first, second, self.wants_reply.into()]);
+        let Self { offset, ref packed, description_len, data_len, .. } = *self;
+        let inline = if self.is_inline() { description_len + data_len } else { 0 };
+        [head as usize, offset, packed.start, packed.end, description_len, data_len]
+            .into_iter()
+            .fold(Writer::with_capacity(HEADER + inline), |writer, word| writer.u64(word as u64))
+            .finish()
+    }
+
+    pub fn decode(message: &[u8]) -> Result<Self> {
+        let mut reader = Reader::new(message);
+        let [code, first, second, wants_reply, ..] = reader.array::<8>()?;
+        let kind = if first == 1 { LockKind::Exclusive } else { LockKind::Shared };
+        let update =
+            Predefined::ALL.get(usize::from(first)).zip(Primitive::ALL.get(usize::from(second)));
+        let action = match (code, update) {
+            (0, _) => Action::Put,
+            (1, _) => Action::Get,
+            (2, Some((&operator, &of))) => Action::Update(Update::new(operator, &of.into())?),
+            (3, _) => Action::CompareAndSwap,
+            (4, _) => Action::Lock(kind),
+            (5, _) => Action::Unlock(kind),
+            (6, _) => Action::Flush,
+            (7, _) => Action::LockLeft,
+            (8, _) => Action::Fault,
+            _ => return Err(error!(Intern, "a one-sided command has the unknown code {code}")),
+        };
+        let mut word = || reader.u64().map(|word| word as usize);
+        Ok(Self {
+            action,
+            wants_reply: wants_reply != 0,
+            offset: word()?,
+            packed: word()?..word()?,
+            description_len: word()?,
+            data_len: word()?,
+        })
+    }
+}
+
+/// # Safety
+/// The bytes outlive all that is started on the buffer, and nothing is written through it.
+pub(super) unsafe fn lend(bytes: &[u8]) -> Buffer {
+    // SAFETY: by the contract above.
+    unsafe { Buffer::bytes(bytes.as_ptr().cast_mut(), bytes.len()) }
+}
+
+/// # Safety
+/// The bytes outlive all that is started on the buffer, and are left alone until then.
+pub(super) unsafe fn lend_mut(bytes: &mut [u8]) -> Buffer {
+    // SAFETY: by the contract above.
+    unsafe { Buffer::bytes(bytes.as_mut_ptr(), bytes.len()) }
+}

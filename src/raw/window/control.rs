@@ -1,0 +1,132 @@
+//! The two locks of one rank's part of a window. They work across processes, and start as zeros.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+/// Failed tries at a held guard before each yield. Its holder may have lost its CPU.
+const SPINS: u32 = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LockKind {
+    Shared,
+    Exclusive,
+}
+
+impl LockKind {
+    /// Exclusive locks are counted in the low half of a word, and shared ones in the high half.
+    fn step(self) -> u64 {
+        match self {
+            Self::Exclusive => 1,
+            Self::Shared => 1 << 32,
+        }
+    }
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct Control {
+    pub lock: EpochLock,
+    pub guard: Guard,
+}
+
+/// The lock of `MPI_Win_lock`: a ticket lock for readers and writers, so that neither starves.
+#[derive(Default)]
+#[repr(C, align(64))]
+pub(super) struct EpochLock {
+    entered: AtomicU64,
+    left: AtomicU64,
+    /// Tickets that the owner holds for other hosts' ranks. It must be told when one may be due.
+    pub proxies: AtomicU32,
+}
+
+/// A place in the queue for an [`EpochLock`].
+#[derive(Clone, Copy)]
+pub(super) struct Ticket {
+    kind: LockKind,
+    ahead: u64,
+}
+
+impl EpochLock {
+    pub fn enter(&self, kind: LockKind) -> Ticket {
+        Ticket { kind, ahead: self.entered.fetch_add(kind.step(), SeqCst) }
+    }
+
+    pub fn admits(&self, ticket: Ticket) -> bool {
+        let left = self.left.load(SeqCst);
+        match ticket.kind {
+            LockKind::Exclusive => left == ticket.ahead,
+            LockKind::Shared => left as u32 == ticket.ahead as u32,
+        }
+    }
+
+    /// Says whether the owner must be told.
+    #[must_use]
+    pub fn leave(&self, kind: LockKind) -> bool {
+        self.left.fetch_add(kind.step(), SeqCst);
+        self.proxies.load(SeqCst) != 0
+    }
+}
+
+/// Makes updates of any type and size atomic with each other, whoever applies them.
+///
+/// Taking it is one atomic instruction, as a bare fetch-and-add would be, and it lets a long
+/// accumulate use vector instructions.
+#[derive(Default)]
+#[repr(C, align(64))]
+pub(super) struct Guard(AtomicBool);
+
+impl Guard {
+    /// `action` is short and never waits.
+    #[inline(always)]
+    pub fn hold(&self, action: impl FnOnce()) {
+        while self.0.swap(true, Acquire) {
+            self.wait();
+        }
+        action();
+        self.0.store(false, Release);
+    }
+
+    #[cold]
+    fn wait(&self) {
+        for _ in 0..SPINS {
+            if !self.0.load(Relaxed) {
+                return;
+            }
+            std::hint::spin_loop();
+        }
+        std::thread::yield_now();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::raw::seeded(256))]
+
+        /// The counters start just short of wrapping.
+        #[test]
+        fn tickets_are_admitted_as_by_a_fair_queue(steps in vec((0..3_u8, any::<usize>()), 0..60)) {
+            let start = || AtomicU64::new(u64::MAX - (3 << 32) - 3);
+            let lock = EpochLock { entered: start(), left: start(), ..EpochLock::default() };
+            let mut queue: Vec<Ticket> = Vec::new();
+            for (step, pick) in steps {
+                let readers = queue.iter().take_while(|t| t.kind == LockKind::Shared).count();
+                let holders = readers.max(1).min(queue.len());
+                for (place, &ticket) in queue.iter().enumerate() {
+                    prop_assert_eq!(lock.admits(ticket), place < holders);
+                }
+                match step {
+                    0 => queue.push(lock.enter(LockKind::Shared)),
+                    1 => queue.push(lock.enter(LockKind::Exclusive)),
+                    _ if holders > 0 => prop_assert!(!lock.leave(queue.remove(pick % holders).kind)),
+                    _ => {}
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Making and freeing windows. All of it is collective.
+
+use std::sync::Arc;
+
+use candor_pml::{Lane, Result, error};
+use parking_lot::Mutex;
+
+use super::memory::Demand;
+use super::server::Server;
+use super::sharing::Allocation;
+use super::together::{barrier, exchange};
+use super::{Flavor, Target, Window, hints};
+use crate::raw::{Communicator, Info};
+
+/// One rank's size and displacement unit, in bytes.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub(super) size: usize,
+    pub(super) unit: usize,
+}
+
+impl Extent {
+    pub fn new(size: i64, unit: i64) -> Result<Self> {
+        if unit < 1 {
+            return Err(error!(Disp, "the displacement unit is {unit}; it must be at least 1"));
+        }
+        Ok(Self { size: checked_size(size)?, unit: unit as usize })
+    }
+}
+
+pub(super) fn checked_size(size: i64) -> Result<usize> {
+    size.try_into().map_err(|_| error!(Size, "the size is {size}; it cannot be negative"))
+}
+
+/// A window that takes only its locks from the library's memory.
+const NO_DATA: Demand = Demand { size: 0, alignment: 1 };
+
+impl Window {
+    /// A window on the caller's memory.
+    ///
+    /// # Safety
+    /// The memory stays valid until the window is freed, and other ranks may write to it.
+    pub unsafe fn create(
+        comm: &Arc<Communicator>,
+        base: *mut u8,
+        extent: Extent,
+        info: &Info,
+    ) -> Result<Self> {
+        let comm = private_copy(comm, Flavor::Create)?;
+        let allocation = Allocation::private(&comm, NO_DATA)?;
+        Self::assemble(
+            comm,
+            Flavor::Create,
+            allocation,
+            Some(base.expose_provenance()),
+            extent,
+            info,
+        )
+    }
+
+    pub fn dynamic(comm: &Arc<Communicator>, info: &Info) -> Result<Self> {
+        let comm = private_copy(comm, Flavor::Dynamic)?;
+        let allocation = Allocation::private(&comm, NO_DATA)?;
+        Self::assemble(
+            comm,
+            Flavor::Dynamic,
+            allocation,
+            Some(0),
+            Extent { size: 0, unit: 1 },
+            info,
+        )
+    }
+
+    /// A window on new, zeroed memory, which ranks share where they can.
+    pub fn allocate(comm: &Arc<Communicator>, extent: Extent, info: &Info) -> Result<Self> {
+        let comm = private_copy(comm, Flavor::Allocate)?;
+        let demand = Demand::apart(extent.size, hints::alignment(info));
+        let allocation = Allocation::shared(&comm, demand, comm.runtime().settings().btl.sm)?;
+        Self::assemble(comm, Flavor::Allocate, allocation, None, extent, info)
+    }
+
+    /// A window on new, zeroed memory, which all ranks must be able to share.
+    pub fn allocate_shared(comm: &Arc<Communicator>, extent: Extent, info: &Info) -> Result<Self> {
+        let comm = private_copy(comm, Flavor::Shared)?;
+        let mut demand = Demand::apart(extent.size, hints::alignment(info));
+        if comm.rank() != 0 && !hints::allows_gaps(info) {
+            demand.alignment = 1;
+        }
+        let allocation = Allocation::shared(&comm, demand, true)?;
+        if !allocation.is_whole {
+            return Err(cannot_share(&comm));
+        }
+        Self::assemble(comm, Flavor::Shared, allocation, None, extent, info)
+    }
+
+    /// `base` replaces the address of this rank's part of the allocation.
+    fn assemble(
+        comm: Arc<Communicator>,
+        flavor: Flavor,
+        Allocation { mapping, reached, is_whole }: Allocation,
+        base: Option<usize>,
+        extent: Extent,
+        info: &Info,
+    ) -> Result<Self> {
+        let extents = exchange(&comm, [extent.size as u64, extent.unit as u64])?;
+        let target = |&[size, unit]: &[u64; 2]| Target {
+            size: size as usize,
+            unit: unit as usize,
+            part: None,
+            grant: Default::default(),
+        };
+        let mut targets: Box<[Target]> = extents.iter().map(target).collect();
+        for &(rank, index) in &reached {
+            // SAFETY: the server keeps the mapping, and the window keeps the server.
+            targets[rank as usize].part = Some(unsafe { mapping.part(index) });
+        }
+        let own = targets[comm.rank() as usize].part.as_mut().expect("a rank reaches itself");
+        own.base = base.unwrap_or(own.base);
+        let server = Server::new(&comm, mapping, *own, flavor == Flavor::Dynamic);
+        if !is_whole {
+            server.start();
+        }
+        Ok(Self {
+            comm,
+            flavor,
+            targets,
+            reached: reached.into_iter().map(|(rank, _)| rank).collect(),
+            server,
+            epoch: Default::default(),
+            granted: Mutex::default(),
+            exposure: Mutex::default(),
+            calls: 0.into(),
+            name: Mutex::default(),
+            hints: Mutex::new(hints::initial(info)),
+        })
+    }
+
+    /// Returns once no rank will access the window again. It may then be dropped.
+    pub fn free(&self) -> Result<()> {
+        self.check_no_epoch()?;
+        self.check_not_exposed()?;
+        barrier(&self.comm)?;
+        self.server.stop()?;
+        self.endpoint().retire(self.comm.context(Lane::Window));
+        Ok(())
+    }
+}
+
+/// The communicator for a window's own messages. Reports know it by the window's name.
+fn private_copy(comm: &Arc<Communicator>, flavor: Flavor) -> Result<Arc<Communicator>> {
+    comm.require_intra()?;
+    let copy = comm.dup()?;
+    copy.set_name(&format!("window from {}", flavor.maker()));
+    Ok(copy)
+}
+
+fn cannot_share(comm: &Communicator) -> candor_pml::Error {
+    let host = |peer| comm.runtime().host_of(peer);
+    if comm.group().iter().any(|peer| host(peer) != host(comm.runtime().me())) {
+        return error!(
+            RmaShared,
+            "the communicator's ranks are on several hosts, and cannot share memory; split it with \
+             MPI_Comm_split_type and MPI_COMM_TYPE_SHARED first"
+        );
+    }
+    error!(
+        RmaShared,
+        "the ranks cannot share the window's memory; together they must ask for no more than the \
+         host has and `ulimit -f` allows, and they must run as one user with a network or process \
+         namespace in common"
+    )
+}

@@ -1,0 +1,209 @@
+//! Synchronisation in which the target takes no part: locks and flushes.
+
+use std::ops::RangeInclusive;
+use std::sync::atomic::{Ordering, fence};
+
+use candor_pml::{Awaited, Result, error};
+
+use super::Window;
+use super::client::EVERYONE;
+use super::command::Action;
+use super::control::LockKind;
+use super::epoch::{Epoch, Grant};
+use crate::raw::Party;
+
+/// Of the calls that touch only shared memory, one in this many serves the other ranks.
+const CALLS_PER_PROGRESS: u32 = 32;
+
+/// Where a flush waits for accesses to be complete.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Completion {
+    AtOrigin,
+    AtTarget,
+}
+
+impl Window {
+    /// Waits for the lock. Without a `kind`, the caller promises that no other lock conflicts.
+    pub fn lock(&self, target: Party, kind: Option<LockKind>) -> Result<()> {
+        let Some(rank) = self.rank_of(target)? else { return Ok(()) };
+        {
+            let mut locked = self.granted.lock();
+            self.check_no_epoch_but(Epoch::Locked)?;
+            if !locked.insert(rank) {
+                return Err(error!(
+                    RmaSync,
+                    "this process has already locked rank {rank} of {self}"
+                ));
+            }
+            self.targets[rank as usize].grant.set(Grant::of(kind));
+            self.epoch.set(Epoch::Locked);
+        }
+        kind.map_or(Ok(()), |kind| self.acquire(rank, kind))
+    }
+
+    pub fn unlock(&self, target: Party) -> Result<()> {
+        let Some(rank) = self.rank_of(target)? else { return Ok(()) };
+        let grant = &self.targets[rank as usize].grant;
+        if self.epoch.get() != Epoch::Locked || grant.get() == Grant::None {
+            return Err(self
+                .check_no_epoch_but(Epoch::Locked)
+                .err()
+                .unwrap_or_else(|| self.not_locked(rank)));
+        }
+        let released = grant.get().lock().map_or(Ok(()), |kind| self.release(rank, kind));
+        let completed = self.finish_at(rank, Completion::AtTarget);
+        let mut locked = self.granted.lock();
+        grant.set(Grant::None);
+        locked.remove(&rank);
+        if locked.is_empty() {
+            self.epoch.set(Epoch::Closed);
+        }
+        released.and(completed)
+    }
+
+    /// Takes a shared lock on every rank, unless the caller promises that no other conflicts.
+    pub fn lock_all(&self, no_conflict: bool) -> Result<()> {
+        self.check_no_epoch()?;
+        if !no_conflict {
+            for &rank in &self.reached {
+                self.acquire(rank, LockKind::Shared)?;
+                self.targets[rank as usize].grant.set(Grant::SharedLock);
+            }
+            self.client().lock_all_on_use();
+        }
+        self.epoch.set(Epoch::LockedAll);
+        Ok(())
+    }
+
+    pub fn unlock_all(&self) -> Result<()> {
+        if self.epoch.get() != Epoch::LockedAll {
+            return Err(error!(RmaSync, "MPI_Win_lock_all has opened no epoch on {self}"));
+        }
+        let mut outcome = self.client().unlock_all();
+        for &rank in &self.reached {
+            let grant = &self.targets[rank as usize].grant;
+            outcome =
+                outcome.and(grant.get().lock().map_or(Ok(()), |kind| self.release(rank, kind)));
+            grant.set(Grant::None);
+        }
+        outcome = outcome.and(self.flush_all(Completion::AtTarget));
+        self.epoch.set(Epoch::Closed);
+        outcome
+    }
+
+    #[inline]
+    pub fn flush(&self, target: Party, completion: Completion) -> Result<()> {
+        let Some(rank) = self.rank_of(target)? else { return Ok(()) };
+        match self.epoch.get() {
+            Epoch::LockedAll => {}
+            Epoch::Locked if self.targets[rank as usize].grant.get() != Grant::None => {}
+            _ => return Err(self.not_locked(rank)),
+        }
+        self.finish_at(rank, completion)
+    }
+
+    pub fn flush_all(&self, completion: Completion) -> Result<()> {
+        if !matches!(self.epoch.get(), Epoch::Locked | Epoch::LockedAll) {
+            return Err(error!(
+                RmaSync,
+                "this process holds no lock on {self}; call MPI_Win_lock or MPI_Win_lock_all first"
+            ));
+        }
+        fence(Ordering::SeqCst);
+        if self.is_all_shared() {
+            self.serve_now_and_then();
+            return Ok(());
+        }
+        self.finish_messages(EVERYONE, completion)
+    }
+
+    /// Orders this process's loads and stores with accesses to the window.
+    pub fn sync(&self) {
+        self.serve();
+        fence(Ordering::SeqCst);
+    }
+
+    #[inline]
+    fn finish_at(&self, rank: u32, completion: Completion) -> Result<()> {
+        if self.targets[rank as usize].part.is_none() {
+            return self.finish_messages(rank..=rank, completion);
+        }
+        if completion == Completion::AtTarget {
+            fence(Ordering::SeqCst);
+        }
+        if self.is_all_shared() {
+            self.serve_now_and_then()
+        } else {
+            self.serve()
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn finish_messages(&self, ranks: RangeInclusive<u32>, completion: Completion) -> Result<()> {
+        let what = "the targets of its one-sided calls, which may be waiting for a lock";
+        let outcome = match completion {
+            Completion::AtOrigin => self.client().complete_locally(ranks, what),
+            Completion::AtTarget => self.client().complete(ranks, what),
+        };
+        self.serve();
+        outcome
+    }
+
+    /// A program that waits by polling a window may call nothing else for a long time, while the
+    /// rank that it waits for needs its answer or its CPU.
+    #[inline]
+    pub(super) fn serve_now_and_then(&self) {
+        if self.is_time_to_serve() {
+            self.progress_or_yield();
+        }
+    }
+
+    #[inline(never)]
+    fn serve(&self) {
+        if self.is_time_to_serve() {
+            self.progress_or_yield();
+        } else {
+            self.endpoint().progress();
+        }
+    }
+
+    #[inline]
+    fn is_time_to_serve(&self) -> bool {
+        // Threads may lose a count, which does no harm.
+        let calls = self.calls.load(Ordering::Relaxed).wrapping_add(1);
+        self.calls.store(calls, Ordering::Relaxed);
+        calls.is_multiple_of(CALLS_PER_PROGRESS)
+    }
+
+    #[inline(never)]
+    fn progress_or_yield(&self) {
+        if !self.endpoint().progress() {
+            self.endpoint().idle();
+        }
+    }
+
+    fn acquire(&self, rank: u32, kind: LockKind) -> Result<()> {
+        let what = || format!("the lock on rank {rank} of {self}");
+        let Some(part) = self.targets[rank as usize].part else {
+            self.client().ask(rank, Action::Lock(kind))?;
+            return self.client().complete_locally(rank..=rank, &what());
+        };
+        let ticket = part.control.lock.enter(kind);
+        let is_admitted = || part.control.lock.admits(ticket).then_some(());
+        if is_admitted().is_none() {
+            self.endpoint().wait_until(Awaited::Memory(&what()), is_admitted);
+        }
+        Ok(())
+    }
+
+    fn release(&self, rank: u32, kind: LockKind) -> Result<()> {
+        match self.targets[rank as usize].part {
+            None => return self.client().ask(rank, Action::Unlock(kind)),
+            Some(part) if !part.control.lock.leave(kind) => {}
+            Some(_) if rank == self.comm.rank() => self.server.wake_lock_waiters(),
+            Some(_) => return self.client().tell(rank, Action::LockLeft, ""),
+        }
+        Ok(())
+    }
+}

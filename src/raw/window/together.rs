@@ -1,0 +1,23 @@
+//! The two collectives that windows need.
+
+use candor_coll::{Allgather, Barrier, Blocks, Label};
+use candor_pml::{Buffer, Result};
+
+use crate::raw::Communicator;
+
+pub(super) fn barrier(comm: &Communicator) -> Result<()> {
+    comm.run(&Barrier, Label::WINDOW)
+}
+
+/// Every rank's words, by rank.
+pub(super) fn exchange<const N: usize>(
+    comm: &Communicator,
+    mine: [u64; N],
+) -> Result<Vec<[u64; N]>> {
+    let mut all = vec![mine; comm.size() as usize];
+    // SAFETY: the call ends before `all` is used again.
+    let whole = unsafe { Buffer::bytes(all.as_mut_ptr().cast(), size_of_val(&all[..])) };
+    let recv = Blocks::Even { whole, each: size_of_val(&mine) };
+    comm.run(&Allgather { send: None, recv }, Label::WINDOW)?;
+    Ok(all)
+}

@@ -1,0 +1,161 @@
+//! Atomic updates of window memory. Origins and targets apply them with the same code.
+
+use std::mem::MaybeUninit;
+
+use candor_coll::{Kernel, Predefined};
+use candor_pml::datatype::{Family, Recipe};
+use candor_pml::{Buffer, Datatype, Primitive, Result, error};
+
+use super::control::Guard;
+
+/// The most bytes updated under one hold of the guard. Only elements need be atomic.
+const CHUNK: usize = 8 << 10;
+/// No type that can be compared and swapped is larger.
+pub(super) const MAX_SWAPPED: usize = 16;
+
+/// An operator and the type that it works on.
+#[derive(Clone, Copy)]
+pub(super) struct Update {
+    pub operator: Predefined,
+    pub primitive: Primitive,
+    kernel: Kernel,
+}
+
+impl Update {
+    #[inline]
+    pub fn new(operator: Predefined, datatype: &Datatype) -> Result<Self> {
+        let update = datatype.primitive().and_then(|primitive| {
+            Some(Self { operator, primitive, kernel: operator.kernel(primitive)? })
+        });
+        update.ok_or_else(|| operator.refuse(datatype))
+    }
+
+    /// Refuses the datatype of an origin or result that holds other values than the target's.
+    pub fn check_matches(self, role: &str, datatype: &Datatype) -> Result<()> {
+        if datatype.primitive().map(Primitive::storage) == Some(self.primitive.storage()) {
+            return Ok(());
+        }
+        Err(error!(
+            Type,
+            "the {role}'s datatype is {datatype}, but the target's holds {}; both must be made of \
+             the same predefined type",
+            self.primitive.name()
+        ))
+    }
+
+    /// The largest number of bytes up to `limit` that cuts no element.
+    pub fn whole_elements(self, limit: usize) -> usize {
+        limit - limit % self.primitive.size()
+    }
+
+    /// Copies `target` to `result`, and combines it with as much as there is of `operand`.
+    #[inline]
+    pub fn apply(self, guard: &Guard, target: &Buffer, operand: &Buffer, result: Option<&Buffer>) {
+        match (target.contiguous(), operand.len(), target.len()) {
+            // SAFETY: the target is dense and has that many bytes.
+            (Some(word), 8 | 0, 8) => unsafe { self.on_word::<8>(guard, word, operand, result) },
+            // SAFETY: likewise.
+            (Some(word), 4 | 0, 4) => unsafe { self.on_word::<4>(guard, word, operand, result) },
+            _ => self.in_chunks(guard, target, operand, result),
+        }
+    }
+
+    /// The case of a counter, with copies of a known size.
+    ///
+    /// # Safety
+    /// `N` bytes at `word` are valid.
+    #[inline(always)]
+    unsafe fn on_word<const N: usize>(
+        self,
+        guard: &Guard,
+        word: *mut u8,
+        operand: &Buffer,
+        result: Option<&Buffer>,
+    ) {
+        let (mut value, mut old) = ([0; N], [0; N]);
+        if !operand.is_empty() {
+            operand.read(0, &mut value);
+        }
+        // SAFETY: the word is valid by the contract above, and `value` is apart from it.
+        guard.hold(|| unsafe {
+            old = word.cast::<[u8; N]>().read();
+            if !operand.is_empty() {
+                (self.kernel)(word, value.as_ptr(), word, N);
+            }
+        });
+        if let Some(result) = result {
+            result.write(0, &old);
+        }
+    }
+
+    #[inline(never)]
+    fn in_chunks(self, guard: &Guard, target: &Buffer, operand: &Buffer, result: Option<&Buffer>) {
+        let mut rooms = [const { MaybeUninit::<[u8; CHUNK]>::uninit() }; 2];
+        // SAFETY: the rooms outlive the buffers, and each byte is written before it is read.
+        let [operand_room, target_room] =
+            rooms.each_mut().map(|room| unsafe { Buffer::bytes(room.as_mut_ptr().cast(), CHUNK) });
+        // The operand may be the result's memory too, or the target's.
+        let (ours, theirs) = (operand.addresses(), target.addresses());
+        let may_change =
+            result.is_some() || ours.start.max(theirs.start) < ours.end.min(theirs.end);
+
+        let step = self.whole_elements(CHUNK);
+        for start in (0..target.len()).step_by(step) {
+            let end = target.len().min(start + step);
+            let chunk = target.slice(start..end);
+            let values = operand.slice(start.min(operand.len())..end.min(operand.len()));
+            let right = match values.contiguous() {
+                Some(dense) if !may_change => dense,
+                _ => staged(&values, &operand_room),
+            };
+            guard.hold(|| {
+                if let Some(result) = result {
+                    result.slice(start..end).copy_from(&chunk);
+                }
+                let updated = chunk.slice(0..values.len());
+                let left = updated.contiguous().unwrap_or_else(|| staged(&updated, &target_room));
+                // SAFETY: both hold `values.len()` bytes, and are apart.
+                unsafe { (self.kernel)(left, right, left, values.len()) };
+                if updated.contiguous().is_none() {
+                    updated.copy_from(&target_room.slice(0..values.len()));
+                }
+            });
+        }
+    }
+}
+
+fn staged(source: &Buffer, room: &Buffer) -> *mut u8 {
+    room.copy_from(source);
+    room.contiguous().expect("a room is dense")
+}
+
+#[inline]
+pub(super) fn check_predefined(datatype: &Datatype) -> Result<()> {
+    match datatype.recipe() {
+        None | Some(Recipe::Fortran { .. }) => Ok(()),
+        _ => Err(error!(Type, "this call takes a predefined datatype, and not {datatype}")),
+    }
+}
+
+/// Refuses a type whose values are not equal exactly when their bits are.
+pub(super) fn check_swappable(datatype: &Datatype) -> Result<()> {
+    use Family::{Byte, CInteger, FortranInteger, Logical, MultiLanguage, Text};
+    check_predefined(datatype)?;
+    match datatype.primitive().map(Primitive::family) {
+        Some(CInteger | FortranInteger | MultiLanguage | Logical | Byte | Text) => Ok(()),
+        _ => Err(error!(Type, "{datatype} is not an integer, logical or byte type")),
+    }
+}
+
+/// `values` is the new value and then the one to compare with, each as long as `target`.
+pub(super) fn compare_and_swap(guard: &Guard, target: &Buffer, values: &[u8], result: &Buffer) {
+    let (new, expected) = values.split_at(target.len());
+    let old = &mut [0; MAX_SWAPPED][..target.len()];
+    guard.hold(|| {
+        target.read(0, old);
+        if old == expected {
+            target.write(0, new);
+        }
+    });
+    result.write(0, old);
+}
