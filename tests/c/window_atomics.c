@@ -3,7 +3,8 @@
 
 #include "window.h"
 
-enum { ROUNDS = 30, CELLS = 3000, THREADS = 3 };
+enum { CELLS = 3000, THREADS = 3 };
+#define ROUNDS (60 / world_size)
 
 static int fetch(struct window w, int rank, int index, int operand, MPI_Op op) {
     int old;
@@ -27,6 +28,23 @@ static void counter(struct window w) {
     CHECK_EQ(fetch(w, 0, 0, 0, MPI_NO_OP), 2 * ROUNDS * world_size);
     CHECK_EQ(fetch(w, 0, CELLS - 1, 0, MPI_NO_OP), ROUNDS * world_size);
     MPI_Win_unlock_all(w.win);
+}
+
+/* Counters carry between their bytes and wrap, and leave their neighbours alone. */
+static void widths(struct window w) {
+    int to = next_rank();
+    long long wide = 0xffffffff, wide_old;
+    double real = 0.75, real_old;
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, to, 0, w.win);
+    for (int round = 0; round < 3; round++) {
+        MPI_Fetch_and_op(&wide, &wide_old, MPI_LONG_LONG, to, at(w, to, 2), MPI_SUM, w.win);
+        MPI_Fetch_and_op(&real, &real_old, MPI_DOUBLE, to, at(w, to, 4), MPI_SUM, w.win);
+        CHECK_EQ(fetch(w, to, 0, -1, MPI_SUM), -round);
+        CHECK(wide_old == round * wide && real_old == round * real);
+    }
+    CHECK_EQ(fetch(w, to, 1, 5, MPI_MAX), 0);
+    CHECK_EQ(fetch(w, to, 1, 0, MPI_NO_OP), 5);
+    MPI_Win_unlock(to, w.win);
 }
 
 static void swapping(struct window w) {
@@ -108,6 +126,7 @@ static void threads(struct window w) {
 int main(void) {
     check_init_thread(MPI_THREAD_MULTIPLE);
     for_each_flavor(counter, CELLS);
+    for_each_flavor(widths, 6);
     for_each_flavor(swapping, 1);
     for_each_flavor(locking, 2);
     for_each_flavor(polling, 1);

@@ -17,6 +17,7 @@ static void epochs(struct window w) {
     int to = next_rank(), flag;
     MPI_Win_set_errhandler(w.win, MPI_ERRORS_RETURN);
     CHECK_ERROR(put_one(w, to), MPI_ERR_RMA_SYNC);
+    CHECK_ERROR(MPI_Fetch_and_op(data, &flag, MPI_INT, to, 0, MPI_SUM, w.win), MPI_ERR_RMA_SYNC);
     CHECK_ERROR(put_one(w, MPI_PROC_NULL), MPI_SUCCESS);
     CHECK_ERROR(MPI_Win_unlock(to, w.win), MPI_ERR_RMA_SYNC);
     CHECK_ERROR(MPI_Win_unlock_all(w.win), MPI_ERR_RMA_SYNC);
@@ -85,6 +86,8 @@ static void arguments(struct window w) {
     CHECK_ERROR(MPI_Compare_and_swap(data, data, one, MPI_FLOAT, to, start, win), MPI_ERR_TYPE);
 
     data[0] = 9;
+    CHECK_ERROR(or_flush(MPI_Fetch_and_op(data, one, MPI_INT64_T, to, last, MPI_SUM, win), w),
+                MPI_ERR_RMA_RANGE);
     CHECK_ERROR(or_flush(MPI_Put(data, 2, MPI_INT, to, last, 2, MPI_INT, win), w), MPI_ERR_RMA_RANGE);
     CHECK_ERROR(or_flush(MPI_Get(one, 2, MPI_INT, to, last, 2, MPI_INT, win), w), MPI_ERR_RMA_RANGE);
     CHECK_ERROR(or_flush(MPI_Put(data, COUNT + 1, MPI_INT, to, start, COUNT + 1, MPI_INT, win), w),

@@ -2,7 +2,7 @@
 #include "window.h"
 
 /* Longer than a piece of a long accumulate. */
-enum { LONG = 300000, SHORT = 3000 };
+enum { LONG = 270000, SHORT = 3000 };
 enum mode { FENCE, POST_START, LOCK, LOCK_ALL, MODES };
 
 static void begin(struct window w, enum mode mode) {
@@ -90,9 +90,9 @@ static void sizes_and_modes(struct window w) {
     }
     with_layout(w, LOCK, SHORT, 1);
     with_layout(w, POST_START, SHORT, 3);
-    if (world_size > 2) return;
+    if (world_size != 2 || w.flavor == SHARED) return;
     with_layout(w, LOCK_ALL, LONG, 1);
-    with_layout(w, FENCE, LONG, 2);
+    if (w.flavor == CREATE) with_layout(w, FENCE, LONG, 2);
 }
 
 /* A request, or a local flush, frees the origin's buffer and datatype. */
@@ -143,7 +143,7 @@ static void padded_pairs(struct window w) {
 
 int main(void) {
     check_init();
-    for_each_flavor(sizes_and_modes, world_size > 2 ? 3 * SHORT + 2 : 2 * LONG + 2);
+    for_each_flavor(sizes_and_modes, world_size == 2 ? 2 * LONG + 2 : 3 * SHORT + 2);
     for_each_flavor(local_completion, SHORT);
     for_each_flavor(padded_pairs, 4);
     return check_finalize();

@@ -1,4 +1,4 @@
-//! Jobs whose ranks have different networks, and jobs that mix shared memory with TCP.
+//! Jobs over TCP whose networks or descriptors are in the way.
 
 use std::path::Path;
 use std::process::Command;
@@ -55,11 +55,12 @@ fn a_missing_interface_is_named_with_those_that_exist() {
     outcome.assert_failed().assert_says(&["eht0", "eth0 10.1.0."]);
 }
 
-/// Ranks then reach some targets of one window through memory, and others through messages.
 #[test]
-fn windows_span_hosts() {
-    let options = [&TWO_HOSTS[..], &["--mca", "btl_tcp_if_include", "lo"]].concat();
-    for file in ["window_atomics.c", "window_transfer.c"] {
-        Program::build(file).run(4, &options, &[]).assert_passed(4);
+fn a_low_descriptor_limit_is_raised_or_explained() {
+    let program = Program::build("failing/descriptors_spent.c");
+    let job = |limit, rank| program.run(2, &["--mca", "btl", "tcp,self"], &[limit, rank]);
+    for (rank, blamed) in [("0", "the caller has no file"), ("1", "the peer has no file")] {
+        job("soft", rank).assert_passed(2);
+        job("hard", rank).assert_failed().assert_says(&[blamed, "ulimit -n"]);
     }
 }

@@ -3,8 +3,10 @@
 //! Each returns a request that is complete when the caller's buffers are free again. One that is
 //! of no interest goes to [`Window::forget`], and the epoch's end completes it.
 
+use std::ptr::NonNull;
+
 use candor_coll::Predefined;
-use candor_pml::{Buffer, Datatype, Error, Result, error};
+use candor_pml::{Buffer, Datatype, Error, Primitive, Result, error};
 
 use super::Window;
 use super::command::{Action, lend};
@@ -91,8 +93,40 @@ impl Window {
         self.update(data, Some(result), at, operator)
     }
 
-    /// All three hold one element of the target's datatype; `data` is empty for `MPI_NO_OP`.
+    /// Does a [`fetch_and_op`](Self::fetch_and_op) of 4 or 8 bytes in shared memory. In any other
+    /// case, and in case of doubt, it does nothing and says so.
+    ///
+    /// # Safety
+    /// `data` and `result` each point to one element of `primitive`.
     #[inline(always)]
+    pub unsafe fn try_fetch_and_op(
+        &self,
+        data: NonNull<u8>,
+        result: NonNull<u8>,
+        primitive: Primitive,
+        (rank, displacement): (i32, i64),
+        operator: Predefined,
+    ) -> Option<()> {
+        let (target, size) = (self.targets.get(rank as usize)?, primitive.size());
+        let (part, update) = (target.part?, Update::of(operator, primitive)?);
+        let offset = (displacement as usize).checked_mul(target.unit)?;
+        if offset > target.size.checked_sub(size)? || !self.is_open_to(target) {
+            return None;
+        }
+        let (guard, word) = (&part.control.guard, part.at(offset));
+        // SAFETY: the word lies in the part, and the caller vouches for the rest.
+        unsafe {
+            match size {
+                8 => result.cast().write(update.on_word::<8>(guard, word, data.cast().read())),
+                4 => result.cast().write(update.on_word::<4>(guard, word, data.cast().read())),
+                _ => return None,
+            }
+        }
+        self.serve_now_and_then();
+        Some(())
+    }
+
+    /// All three hold one element of the target's datatype; `data` is empty for `MPI_NO_OP`.
     pub fn fetch_and_op(
         &self,
         data: &Buffer,
@@ -174,7 +208,6 @@ impl Window {
         self.apply(update, &access, operand, result.map(|result| result.buffer))
     }
 
-    #[inline(always)]
     fn apply(
         &self,
         update: Update,

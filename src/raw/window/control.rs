@@ -78,12 +78,13 @@ pub(super) struct Guard(AtomicBool);
 impl Guard {
     /// `action` is short and never waits.
     #[inline(always)]
-    pub fn hold(&self, action: impl FnOnce()) {
+    pub fn hold<R>(&self, action: impl FnOnce() -> R) -> R {
         while self.0.swap(true, Acquire) {
             self.wait();
         }
-        action();
+        let result = action();
         self.0.store(false, Release);
+        result
     }
 
     #[cold]

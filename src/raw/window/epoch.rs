@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use candor_pml::{Error, Result, error};
 
-use super::Window;
 use super::control::LockKind;
+use super::{Target, Window};
 
 /// The kind of access epoch that is open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,12 +79,17 @@ impl Window {
     #[inline]
     pub(super) fn use_epoch(&self, rank: u32) -> Result<()> {
         match self.epoch.get() {
-            Epoch::LockedAll | Epoch::FencedAndUsed => {}
+            _ if self.is_open_to(&self.targets[rank as usize]) => {}
             Epoch::Fenced => self.epoch.set(Epoch::FencedAndUsed),
-            _ if self.targets[rank as usize].grant.get() != Grant::None => {}
             _ => return Err(self.no_access(rank)),
         }
         Ok(())
+    }
+
+    #[inline]
+    pub(super) fn is_open_to(&self, target: &Target) -> bool {
+        matches!(self.epoch.get(), Epoch::LockedAll | Epoch::FencedAndUsed)
+            || target.grant.get() != Grant::None
     }
 
     #[cold]

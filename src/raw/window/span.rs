@@ -18,7 +18,13 @@ impl Span<'_> {
     /// The elements up to the last that is touched. The span is not empty.
     #[inline]
     pub fn count(&self) -> usize {
-        self.packed.end.div_ceil(self.datatype.size())
+        let (len, size) = (self.packed.end, self.datatype.size());
+        // The size of nearly every predefined type, for which a division is too slow.
+        if size.is_power_of_two() {
+            (len + size - 1) >> size.trailing_zeros()
+        } else {
+            len.div_ceil(size)
+        }
     }
 
     /// The offsets between which those elements lie, unless they are negative or overflow.

@@ -1,5 +1,6 @@
 //! Atomic updates of window memory. Origins and targets apply them with the same code.
 
+use std::array::from_fn;
 use std::mem::MaybeUninit;
 
 use candor_coll::{Kernel, Predefined};
@@ -24,10 +25,13 @@ pub(super) struct Update {
 impl Update {
     #[inline]
     pub fn new(operator: Predefined, datatype: &Datatype) -> Result<Self> {
-        let update = datatype.primitive().and_then(|primitive| {
-            Some(Self { operator, primitive, kernel: operator.kernel(primitive)? })
-        });
+        let update = datatype.primitive().and_then(|primitive| Self::of(operator, primitive));
         update.ok_or_else(|| operator.refuse(datatype))
+    }
+
+    #[inline]
+    pub fn of(operator: Predefined, primitive: Primitive) -> Option<Self> {
+        Some(Self { operator, primitive, kernel: operator.kernel(primitive)? })
     }
 
     /// Refuses the datatype of an origin or result that holds other values than the target's.
@@ -48,48 +52,38 @@ impl Update {
         limit - limit % self.primitive.size()
     }
 
-    /// Copies `target` to `result`, and combines it with as much as there is of `operand`.
-    #[inline]
-    pub fn apply(self, guard: &Guard, target: &Buffer, operand: &Buffer, result: Option<&Buffer>) {
-        match (target.contiguous(), operand.len(), target.len()) {
-            // SAFETY: the target is dense and has that many bytes.
-            (Some(word), 8 | 0, 8) => unsafe { self.on_word::<8>(guard, word, operand, result) },
-            // SAFETY: likewise.
-            (Some(word), 4 | 0, 4) => unsafe { self.on_word::<4>(guard, word, operand, result) },
-            _ => self.in_chunks(guard, target, operand, result),
-        }
-    }
-
-    /// The case of a counter, with copies of a known size.
+    /// Updates one element of `N` bytes, which is 4 or 8, and returns its old value.
     ///
     /// # Safety
     /// `N` bytes at `word` are valid.
     #[inline(always)]
-    unsafe fn on_word<const N: usize>(
+    pub unsafe fn on_word<const N: usize>(
         self,
         guard: &Guard,
         word: *mut u8,
-        operand: &Buffer,
-        result: Option<&Buffer>,
-    ) {
-        let (mut value, mut old) = ([0; N], [0; N]);
-        if !operand.is_empty() {
-            operand.read(0, &mut value);
-        }
+        value: [u8; N],
+    ) -> [u8; N] {
+        // A counter, which is not worth a kernel's set-up.
+        let adds = self.operator == Predefined::Sum && self.primitive.family() == Family::CInteger;
+        let widen =
+            |bytes: [u8; N]| u64::from_le_bytes(from_fn(|at| if at < N { bytes[at] } else { 0 }));
         // SAFETY: the word is valid by the contract above, and `value` is apart from it.
         guard.hold(|| unsafe {
-            old = word.cast::<[u8; N]>().read();
-            if !operand.is_empty() {
+            let old = word.cast::<[u8; N]>().read();
+            if adds {
+                word.copy_from_nonoverlapping(
+                    widen(old).wrapping_add(widen(value)).to_le_bytes().as_ptr(),
+                    N,
+                );
+            } else {
                 (self.kernel)(word, value.as_ptr(), word, N);
             }
-        });
-        if let Some(result) = result {
-            result.write(0, &old);
-        }
+            old
+        })
     }
 
-    #[inline(never)]
-    fn in_chunks(self, guard: &Guard, target: &Buffer, operand: &Buffer, result: Option<&Buffer>) {
+    /// Copies `target` to `result`, and combines it with as much as there is of `operand`.
+    pub fn apply(self, guard: &Guard, target: &Buffer, operand: &Buffer, result: Option<&Buffer>) {
         let mut rooms = [const { MaybeUninit::<[u8; CHUNK]>::uninit() }; 2];
         // SAFETY: the rooms outlive the buffers, and each byte is written before it is read.
         let [operand_room, target_room] =

@@ -1,5 +1,7 @@
 //! One-sided communication: put, get, accumulate and the atomic calls.
 
+use std::ptr::NonNull;
+
 use raw::collective::Predefined;
 use raw::window::{Local, Remote};
 use raw::{Buffer, Request};
@@ -220,12 +222,40 @@ pub fn fetch_and_op(
     op: OpHandle,
     win: WinHandle,
 ) -> Result<()> {
-    let (at, operator) = (remote(call, (rank, displacement, 1, datatype))?, op.predefined()?);
+    let (window, operator) = (win.get()?, op.predefined()?);
+    // Without an operand the origin may be anything.
+    let data = if operator == Predefined::NoOp { result } else { origin };
+    let usable =
+        |address: Address| NonNull::new(address.pointer()).filter(|_| !address.is_in_place());
+    if let (Some(data), Some(result)) = (usable(data), usable(result))
+        && let Some(primitive) = datatype.get()?.as_predefined()
+        // SAFETY: the user vouches for one element at each address.
+        && unsafe { window.try_fetch_and_op(data, result, primitive, (rank, displacement), operator) }.is_some()
+    {
+        return Ok(());
+    }
+    fetch_and_op_in_general(
+        window,
+        origin,
+        result,
+        remote(call, (rank, displacement, 1, datatype))?,
+        operator,
+    )
+}
+
+#[inline(never)]
+fn fetch_and_op_in_general(
+    window: &raw::Window,
+    origin: Address,
+    result: Address,
+    at: Remote,
+    operator: Predefined,
+) -> Result<()> {
     let data = match operator {
         Predefined::NoOp => Buffer::EMPTY,
         _ => origin.buffer_of(1, at.datatype)?,
     };
-    win.get()?.fetch_and_op(&data, &result.buffer_of(1, at.datatype)?, at, operator)
+    window.fetch_and_op(&data, &result.buffer_of(1, at.datatype)?, at, operator)
 }
 
 pub fn compare_and_swap(

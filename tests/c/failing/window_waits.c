@@ -1,0 +1,24 @@
+/* Two ranks wait in one-sided calls, in the way that the argument names. */
+#include <unistd.h>
+
+#include "window.h"
+
+int main(int argc, char **argv) {
+    check_init();
+    CHECK(argc == 2 && world_size == 2);
+    struct window w = open_window(ALLOCATE, 1);
+    MPI_Win_set_name(w.win, "board");
+
+    if (strcmp(argv[1], "start-before-post") == 0) MPI_Win_start(group_of(next_rank()), 0, w.win);
+
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, world_rank, 0, w.win);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (strcmp(argv[1], "slow-holder") == 0) {
+        if (world_rank == 0) sleep(2);
+        MPI_Win_unlock(world_rank, w.win);
+    }
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, next_rank(), 0, w.win);
+    MPI_Win_unlock(next_rank(), w.win);
+    close_window(w);
+    return check_finalize();
+}
