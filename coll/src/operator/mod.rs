@@ -3,6 +3,8 @@
 mod half;
 mod kernels;
 mod loops;
+#[cfg(test)]
+mod tests;
 mod user;
 
 use std::sync::Arc;

@@ -14,7 +14,7 @@ stored!(Datatype => Datatype, |name| {
 });
 
 /// No process has data below this address.
-const FIRST_PAGE: isize = 4096;
+pub const FIRST_PAGE: isize = 4096;
 
 impl Address {
     /// The user's `count` elements here, after every check that such a triple needs.

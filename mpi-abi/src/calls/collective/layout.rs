@@ -3,6 +3,7 @@
 use raw::collective::Blocks;
 use raw::{Buffer, Datatype};
 
+use crate::objects::datatype::FIRST_PAGE;
 use crate::prelude::*;
 
 impl Address {
@@ -63,7 +64,12 @@ impl Address {
         let places = counts.iter(blocks)?.zip(displacements.iter(blocks)?).enumerate();
         let block = |(i, (count, displacement)): (usize, (i64, i64))| -> Result<Buffer> {
             let (datatype, unit) = kind(i, checked_entry(counts, i, count)?)?;
-            self.displaced((displacement as isize).wrapping_mul(unit)).buffer_of(count, datatype)
+            let offset = (displacement as isize).wrapping_mul(unit);
+            // A small displacement must not hide a null pointer. A large one may be an address.
+            if self.pointer().is_null() && offset < FIRST_PAGE {
+                self.buffer_of(count, datatype)?;
+            }
+            self.displaced(offset).buffer_of(count, datatype)
         };
         places.map(block).collect()
     }
