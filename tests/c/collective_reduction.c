@@ -106,7 +106,7 @@ static void user_operator(int count) {
 
 /* Persistent collectives read their buffers anew at each start, in any order of starts. */
 static void restarts(void) {
-    int own, results[2];
+    int own = 0, results[2];
     MPI_Request requests[2];
     MPI_Allreduce_init(&own, &results[0], 1, MPI_INT, MPI_MAX, WORLD, MPI_INFO_NULL, &requests[0]);
     MPI_Allreduce_init(&own, &results[1], 1, MPI_INT, MPI_MIN, WORLD, MPI_INFO_NULL, &requests[1]);

@@ -1,0 +1,27 @@
+//! Collectives in jobs that need options of their own, or that must fail.
+
+use candor_tests::harness::Program;
+
+#[test]
+fn collectives_go_by_levels_however_ranks_lie_on_hosts() {
+    for file in ["collective_movement.c", "collective_reduction.c"] {
+        let program = Program::build(file);
+        for mapping in ["slot", "node"] {
+            let options = ["--mca", "launcher", "fork", "-H", "a:3,b:2", "-map-by", mapping];
+            program.run(5, &options, &[]).assert_passed(5);
+        }
+    }
+}
+
+#[test]
+fn overlapping_buffers_work_unless_the_job_is_checked() {
+    let program = Program::build("collectives/overlap.c");
+    program.run(3, &[], &[]).assert_passed(3);
+    program.run(3, &["--check"], &["refused"]).assert_passed(3);
+}
+
+#[test]
+fn a_wrong_root_is_an_error_and_no_deadlock() {
+    let outcome = Program::build("collectives/wrong_root.c").run(4, &[], &[]);
+    outcome.assert_failed().assert_says(&["disagree on the root", "with root 3", "with root 1"]);
+}
