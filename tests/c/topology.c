@@ -62,7 +62,9 @@ static void grid(void) {
     CHECK_ERROR(MPI_Cart_rank(comm, (int[]){-1, 0, 0}, &value), MPI_ERR_ARG);
     CHECK_ERROR(MPI_Cart_coords(comm, world_size, 3, coords), MPI_ERR_RANK);
     CHECK_ERROR(MPI_Graph_neighbors_count(comm, 0, &value), MPI_ERR_TOPOLOGY);
+    made = comm;
     CHECK_ERROR(MPI_Cart_create(comm, 1, (int[]){world_size + 1}, periods, 0, &made), MPI_ERR_ARG);
+    CHECK(made == MPI_COMM_NULL);
     MPI_Comm_free(&point), MPI_Comm_free(&line), MPI_Comm_free(&comm);
 }
 

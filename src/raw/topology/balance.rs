@@ -6,7 +6,8 @@ use candor_pml::{Result, error};
 const MOST_FACTORS: usize = 31;
 
 /// Replaces the zeros in `lengths` with descending factors, so that the product is `nodes` and
-/// the greatest and the least new length differ as little as possible.
+/// the greatest and the least new length differ as little as possible. Among equals, the thinnest
+/// dimension is made as thick as possible, and then the next.
 pub fn balance(nodes: i32, lengths: &mut [i32]) -> Result<()> {
     let mut rest = u64::try_from(nodes)
         .ok()
@@ -36,7 +37,7 @@ pub fn balance(nodes: i32, lengths: &mut [i32]) -> Result<()> {
     }
     let mut search = Search { divisors: divisors(rest), ..Search::default() };
     search.extend(rest, free.min(MOST_FACTORS) as u32);
-    let mut factors = search.best.into_iter();
+    let mut factors = search.best.into_iter().rev();
     for length in lengths.iter_mut().filter(|length| **length == 0) {
         *length = factors.next().unwrap_or(1) as i32;
     }
@@ -52,7 +53,7 @@ fn divisors(number: u64) -> Vec<u64> {
     all
 }
 
-/// Tries descending lists of factors in lexicographic order, so the first of equals wins.
+/// Tries ascending lists of factors, those with the longest short sides first.
 #[derive(Default)]
 struct Search {
     divisors: Vec<u64>,
@@ -66,22 +67,17 @@ impl Search {
         if count == 0 {
             return self.best.clone_from(&self.chosen);
         }
-        let most = self.chosen.last().map_or(rest, |&last| last.min(rest));
-        let first = self.divisors.partition_point(|it| it.saturating_pow(count) < rest);
-        for i in first..self.divisors.partition_point(|&it| it <= most) {
+        let first = self.divisors.partition_point(|it| Some(it) < self.chosen.last());
+        let end = self.divisors.partition_point(|it| it.saturating_pow(count) <= rest);
+        for i in (first..end).rev() {
             let factor = self.divisors[i];
-            // To beat the best list, every factor must be at least this.
-            let least = match self.best[..] {
-                [] => 1,
-                [greatest, ..] => {
-                    let spread = greatest - self.best[self.best.len() - 1];
-                    (self.chosen.first().unwrap_or(&factor) + 1).saturating_sub(spread)
-                }
+            // To beat the best list, no factor may exceed this.
+            let most = match self.best.first().zip(self.best.last()) {
+                Some((low, high)) => self.chosen.first().unwrap_or(&factor) + (high - low) - 1,
+                None => rest,
             };
-            if rest.is_multiple_of(factor)
-                && factor >= least
-                && least.saturating_pow(count - 1) <= rest / factor
-            {
+            let reachable = factor <= most && rest / factor <= most.saturating_pow(count - 1);
+            if reachable && rest.is_multiple_of(factor) {
                 self.chosen.push(factor);
                 self.extend(rest / factor, count - 1);
                 self.chosen.pop();
@@ -118,6 +114,7 @@ mod tests {
     fn given_lengths_stay_and_extreme_cases_end() {
         assert_eq!(balanced(6, &[0, 3, 0]), [2, 3, 1]);
         assert_eq!(balanced(72, &[0, 0]), [9, 8]);
+        assert_eq!(balanced(360, &[0; 3]), [10, 6, 6], "9 x 8 x 5 has the same spread");
         assert_eq!(balanced(1, &[]), []);
         assert_eq!(balanced(i32::MAX, &[0, 0]), [i32::MAX, 1]);
         assert_eq!(balanced(1 << 30, &[0; 40]), [[2; 30].as_slice(), &[1; 10]].concat());

@@ -13,6 +13,7 @@ int main(int argc, char **argv) {
     data[0] = before;
     CHECK_ERROR(MPI_Allgather(data, 1, MPI_INT, data, 1, MPI_INT, MPI_COMM_WORLD), expected);
     for (int r = 0; !expected && r < world_size; r++) CHECK_EQ(data[r], r + 1);
+    CHECK_ERROR(MPI_Exscan(data, data, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD), expected);
 
     /* Interleaved buffers share no byte, so they are legal. */
     MPI_Datatype every_other;

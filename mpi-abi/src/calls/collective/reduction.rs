@@ -123,9 +123,11 @@ pub fn exscan(
     let comm = comm.get()?;
     comm.require_intra()?;
     let send = own_buffer(sendbuf, count, datatype, comm, None)?;
-    // Rank 0 gets no result, so it may pass anything.
-    let unused = comm.rank() == 0 && send.is_some();
-    let recv = if unused { Buffer::EMPTY } else { recvbuf.buffer(count, datatype)? };
+    let recv = match recvbuf.buffer(count, datatype) {
+        // Rank 0 gets no result, so it may pass a null pointer.
+        Err(_) if comm.rank() == 0 && send.is_some() => Buffer::EMPTY,
+        recv => recv?,
+    };
     let reduction = op.reduction(datatype)?;
     launch.submit(call, comm, datatype, Scan { send, recv, reduction, exclusive: true })
 }

@@ -21,6 +21,7 @@ pub fn graph_create(
     _reorder: bool,
     comm_graph: CommOut,
 ) -> Result<()> {
+    comm_graph.set_null();
     comm_graph.create_or_null(comm_old.get()?.with_graph(read_graph(nnodes, index, edges)?)?)
 }
 
@@ -96,6 +97,7 @@ pub fn dist_graph_create(
     _reorder: bool,
     comm_dist_graph: CommOut,
 ) -> Result<()> {
+    comm_dist_graph.set_null();
     let (comm, n) = (comm_old.get()?, length("n", n)?);
     info.get_optional()?;
     let degrees = degrees.read(n)?.iter().map(|&degree| length("a degree", degree));
@@ -121,6 +123,7 @@ pub fn dist_graph_create_adjacent(
     _reorder: bool,
     comm_dist_graph: CommOut,
 ) -> Result<()> {
+    comm_dist_graph.set_null();
     let comm = comm_old.get()?;
     info.get_optional()?;
     let edges = |count, ranks: Array<i32>, weights| -> Result<Vec<Edge>> {

@@ -30,6 +30,7 @@ pub fn cart_create(
     _reorder: bool,
     comm_cart: CommOut,
 ) -> Result<()> {
+    comm_cart.set_null();
     comm_cart.create_or_null(comm_old.get()?.with_grid(read_grid(ndims, dims, periods)?)?)
 }
 
@@ -50,6 +51,7 @@ pub fn cart_sub(
     remain_dims: Array<i32>,
     newcomm: CommOut,
 ) -> Result<()> {
+    newcomm.set_null();
     let comm = comm.get()?;
     let remain = remain_dims.read(comm.grid()?.dimensions().len())?;
     newcomm.create_or_null(comm.subgrid(|axis| remain[axis] != 0)?)
