@@ -127,7 +127,7 @@ impl Request {
         self.phase = Phase::Moving;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn outcome(&self) -> Result<Status> {
         match &self.error {
             Some(error) => Err(error.clone()),
@@ -172,7 +172,7 @@ impl Requests {
         self.unfinished -= 1;
         self.finished += 1;
         if request.released {
-            self.table.remove(id.0);
+            self.table.discard(id.0);
         } else if let Some(waker) = request.waker.take() {
             waker.wake();
         }
@@ -193,14 +193,14 @@ impl Requests {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, id: RequestId) -> Option<Result<Status>> {
         let request = &self.table[id.0];
         if !request.is_over() {
             return None;
         }
         let outcome = request.outcome();
-        self.table.remove(id.0);
+        self.table.discard(id.0);
         Some(outcome)
     }
 

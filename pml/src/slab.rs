@@ -35,6 +35,13 @@ impl<T> Slab<T> {
         self.places[index as usize].take().expect("the place is in use")
     }
 
+    /// Drops the value where it lies, which is cheaper than moving a large one out.
+    #[inline(always)]
+    pub fn discard(&mut self, index: u32) {
+        self.places[index as usize] = None;
+        self.vacant.push(index);
+    }
+
     #[inline]
     pub fn get(&self, index: u32) -> Option<&T> {
         self.places.get(index as usize)?.as_ref()

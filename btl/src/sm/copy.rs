@@ -29,3 +29,15 @@ pub fn into_record(into: &mut [u8], from: &[u8]) {
 pub fn into_chunk(into: &mut [u8], from: &[u8]) {
     into.copy_from_slice(from);
 }
+
+/// Begins to take a cache line from the reader, so that a burst of sends does not wait for each.
+#[inline(always)]
+pub fn claim_line(address: *mut u8) {
+    // SAFETY: a prefetch changes no memory and cannot fault.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, preserves_flags));
+    }
+}

@@ -67,7 +67,9 @@ impl SharedMemory {
         }
         copy::short(&mut record[..header], packet.header);
         let label = Label { part: Part::Whole, kind: packet.kind, len: size };
-        if writer.publish(cells, label.encode(), neighbour.fenced) {
+        let must_ring = writer.publish(cells, label.encode(), neighbour.fenced);
+        copy::claim_line(writer.storage.cell(writer.upcoming()));
+        if must_ring {
             self.ring_doorbell(to);
         }
         Sent::Whole

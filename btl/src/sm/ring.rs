@@ -93,6 +93,12 @@ impl<S: Storage> Writer<S> {
         self.storage.signals().polled.0.load(Relaxed) == 0
     }
 
+    /// A cell that will be written soon, but is not the one that the reader watches.
+    #[inline(always)]
+    pub fn upcoming(&self) -> usize {
+        self.storage.cell_at(self.position + 4)
+    }
+
     /// Asks to be woken when the reader moves. A heavy barrier and another attempt must follow.
     pub fn ask_for_room(&self) {
         self.storage.signals().room.0.1.store(1, Release);

@@ -94,8 +94,13 @@ impl<T: Transport> Endpoint<T> {
     pub fn send(&self, outgoing: Outgoing) -> Result<()> {
         match self.start_send(outgoing)? {
             None => Ok(()),
-            Some(send) => self.wait(send).map(drop),
+            Some(send) => self.finish_send(send),
         }
+    }
+
+    #[inline(never)]
+    fn finish_send(&self, send: RequestId) -> Result<()> {
+        self.wait(send).map(drop)
     }
 
     /// Returns no request if the send is already complete.
@@ -124,7 +129,7 @@ impl<T: Transport> Endpoint<T> {
         self.wait(self.start_recv(*incoming))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn start_recv(&self, incoming: Incoming) -> RequestId {
         self.inner.lock().engine.start_receive(&incoming)
     }
@@ -176,14 +181,24 @@ impl<T: Transport> Endpoint<T> {
     }
 
     /// The outcome, if there is one yet. The request is then gone.
-    #[inline]
+    #[inline(always)]
     pub fn take(&self, id: RequestId) -> Option<Result<Status>> {
         self.inner.lock().engine.state.requests.take(id)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub fn wait(&self, id: RequestId) -> Result<Status> {
-        self.wait_until(Awaited::Request(id), || self.take(id))
+        loop {
+            if let Some(outcome) = self.take(id) {
+                return outcome;
+            }
+            self.wait_until_done(id);
+        }
+    }
+
+    #[inline(never)]
+    fn wait_until_done(&self, id: RequestId) {
+        self.wait_until(Awaited::Request(id), || self.is_done(id).then_some(()));
     }
 
     /// Asks for a send or receive to be undone. Its status tells whether it was.

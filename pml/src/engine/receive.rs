@@ -56,7 +56,7 @@ impl<T: Transport> Engine<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn start_receive(&mut self, incoming: &Incoming) -> RequestId {
         let state = &mut self.state;
         let receive = state.requests.insert_with(|| Request::receive(incoming));

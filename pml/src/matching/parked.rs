@@ -104,11 +104,13 @@ impl Parked {
     }
 
     /// The oldest message that the pattern accepts.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, pattern: &Pattern) -> Option<u32> {
-        if self.is_empty() {
-            return None;
-        }
+        if self.is_empty() { None } else { self.look_up(pattern) }
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, pattern: &Pattern) -> Option<u32> {
         let (form, key) = Form::of(pattern);
         self.queues(form).first(&key)
     }
