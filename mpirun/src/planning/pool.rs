@@ -145,11 +145,10 @@ impl<'a> Pool<'a> {
 
     fn read(&mut self, path: &Path, remarks: &mut Remarks) -> Result<Vec<Offer>> {
         // Scripts name the file that some sites' Grid Engine set-ups copy the allocation into.
+        // Debian's leaves TMPDIR unset, and then they name `/machines`.
+        let folder = self.surroundings.text("TMPDIR").unwrap_or("/");
         if let Some((Scheduler::GridEngine, offers)) = &self.allocation
-            && self
-                .surroundings
-                .text("TMPDIR")
-                .is_some_and(|t| path == Path::new(t).join("machines"))
+            && path == Path::new(folder).join("machines")
             && !path.exists()
         {
             let path = path.display();
