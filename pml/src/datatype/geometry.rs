@@ -201,6 +201,13 @@ impl Geometry {
 
     /// Rounds the extent up to the alignment, as a compiler pads a struct, unless the user set it.
     pub fn padded(mut self) -> Result<Self> {
+        // With `MPI_LB` or `MPI_UB` alone, the other bound is zero, as in MPICH.
+        if let (Some(bounds), None) = (&mut self.bounds, self.true_bounds) {
+            for edge in [&mut bounds.lower, &mut bounds.upper] {
+                edge.at = if edge.marked { edge.at } else { 0 };
+            }
+            bounds.checked()?;
+        }
         if let Some(bounds) = self.bounds.filter(|bounds| !bounds.upper.marked) {
             let padding = (-(self.extent() as i128)).rem_euclid(self.alignment as i128);
             self.bounds = Some(bounds.moved(0, padding)?);

@@ -122,6 +122,9 @@ impl Model {
                 uppers.push(part.upper + by);
             }
         }
+        if whole.values.is_empty() {
+            (lowers, uppers) = (vec![], vec![]);
+        }
         whole.lower = *whole.lower_marks.iter().min().or(lowers.iter().min()).unwrap_or(&0);
         whole.upper = *whole.upper_marks.iter().max().or(uppers.iter().max()).unwrap_or(&0);
         while whole.upper_marks.is_empty() && whole.extent() % whole.alignment != 0 {
