@@ -105,10 +105,10 @@ impl Call {
     #[inline(never)]
     fn raise(&self, error: Error) -> i32 {
         process::started().inspect(|runtime| runtime.note_error());
-        let code = self.code_of(&error);
+        let mut code = self.code_of(&error);
         let message = format!("{self}: {error} ({})", error.class().name());
         crate::calls::tool::event::announce_error(self.abi, code);
-        errors::handlers::invoke(self.subject.get(), code, &message);
+        errors::handlers::invoke(self.subject.get(), &mut code, &message);
         code
     }
 }

@@ -53,6 +53,22 @@ static void opening(void) {
     OK(MPI_File_close(&file));
 }
 
+static void forgive(MPI_File *file, int *code, ...) {
+    CHECK(*file == MPI_FILE_NULL);
+    *code = MPI_SUCCESS;
+}
+
+/* The handler of MPI_FILE_NULL hears of failed opens, and the call returns the code it leaves. */
+static void default_handler(void) {
+    MPI_File file;
+    MPI_Errhandler handler;
+    MPI_File_create_errhandler(forgive, &handler);
+    MPI_File_set_errhandler(MPI_FILE_NULL, handler);
+    OK(try_open("absent", MPI_MODE_RDONLY, &file));
+    MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_RETURN);
+    MPI_Errhandler_free(&handler);
+}
+
 static void arguments(void) {
     MPI_Offset size;
     MPI_Datatype backward;
@@ -121,6 +137,7 @@ static void full_disks(void) {
 int main(void) {
     check_init();
     opening();
+    default_handler();
     arguments();
     full_disks();
     return check_finalize();

@@ -69,7 +69,7 @@ pub fn call_errhandler<K: Stored>(call: &Call, object: Handle<K>, errorcode: i32
     check_object(object)?;
     let string = codes::string_of(call.abi, errorcode).unwrap_or_default();
     let message = format!("{call}: the program raised the error code {errorcode} {string:?}");
-    handlers::invoke(object.into(), errorcode, &message);
+    handlers::invoke(object.into(), &mut { errorcode }, &message);
     Ok(())
 }
 

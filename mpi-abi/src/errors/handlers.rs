@@ -95,7 +95,9 @@ fn initial(kind: Class) -> ErrhandlerHandle {
 }
 
 /// Calls the handler that applies to `subject`. `message` is printed if that ends the job.
-pub fn invoke(subject: Subject, code: i32, message: &str) {
+///
+/// A user's handler may change the code, and other libraries then return the new one.
+pub fn invoke(subject: Subject, code: &mut i32, message: &str) {
     let id = u64::from(subject.id);
     let done = match subject.kind {
         Class::Comm => invoke_if_live(CommHandle::from_id(id), code, message),
@@ -124,23 +126,23 @@ pub fn invoke(subject: Subject, code: i32, message: &str) {
     }
 }
 
-fn invoke_if_live<K: Stored>(object: Handle<K>, code: i32, message: &str) -> bool {
+fn invoke_if_live<K: Stored>(object: Handle<K>, code: &mut i32, message: &str) -> bool {
     object.get().is_ok() && invoke_on(object, code, message)
 }
 
-fn invoke_on<K: Kind>(object: Handle<K>, code: i32, message: &str) -> bool {
+fn invoke_on<K: Kind>(object: Handle<K>, code: &mut i32, message: &str) -> bool {
     let handler = assigned(object.id()).unwrap_or(initial(K::CLASS));
     act(handler.get().map_or(Action::Abort, |handler| handler.action), object, code, message)
 }
 
-fn act<K: Kind>(action: Action, object: Handle<K>, mut code: i32, message: &str) -> bool {
+fn act<K: Kind>(action: Action, object: Handle<K>, code: &mut i32, message: &str) -> bool {
     match action {
-        Action::Abort => process::fail(code, message),
+        Action::Abort => process::fail(*code, message),
         Action::Return => {}
         Action::Call(callback, _) => {
             type Function = unsafe extern "C" fn(*mut usize, *mut i32, ...);
             // SAFETY: the handler was made for this kind of object, and C and Fortran agree on it.
-            unsafe { callback.function::<Function>()(&mut callback.handle(object), &mut code) }
+            unsafe { callback.function::<Function>()(&mut callback.handle(object), code) }
         }
     }
     true
