@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use candor_generate::bodies::Bodies;
-use candor_generate::{entries, tables, write_output};
+use candor_generate::{entries, fortran, tables, write_output};
 
 fn main() {
     println!("cargo::rerun-if-changed=src/calls");
     write_output("entries.rs", &entries::entries(&Bodies::find(Path::new("src/calls"))));
+    write_output("fortran.rs", &fortran::entries::entries());
     write_output("constants.rs", &tables::constants());
     write_output("predefined.rs", &tables::predefined_handles());
 }

@@ -18,6 +18,33 @@ pub struct Behaviour {
     pub copy: Callback,
     pub delete: Callback,
     pub extra_state: usize,
+    /// Whether Fortran's callbacks take plain integers, as in MPI-1.
+    pub is_old: bool,
+}
+
+/// An attribute's value, which the other language may read.
+#[derive(Clone)]
+pub enum Value {
+    Pointer(usize),
+    /// Set from Fortran. C gets its address, which serves for an `int` and for an `MPI_Aint`.
+    Integer(Arc<usize>),
+}
+
+impl Value {
+    pub fn new(word: usize, language: Language) -> Self {
+        match language {
+            Language::C => Self::Pointer(word),
+            Language::Fortran => Self::Integer(Arc::new(word)),
+        }
+    }
+
+    pub fn seen_from(&self, language: Language) -> usize {
+        match (self, language) {
+            (Self::Pointer(word), _) => *word,
+            (Self::Integer(word), Language::C) => Arc::as_ptr(word) as usize,
+            (Self::Integer(word), Language::Fortran) => **word,
+        }
+    }
 }
 
 struct Key {
@@ -30,7 +57,7 @@ struct Key {
 #[derive(Clone)]
 struct Attribute {
     key: Arc<Key>,
-    value: usize,
+    value: Value,
 }
 
 struct Keys {
@@ -106,13 +133,13 @@ fn newest(id: u64) -> Option<Attribute> {
 }
 
 pub fn get<K: Kind>(call: &Call, object: Handle<K>, key: i32) -> Result<Option<usize>> {
-    Ok(find_checked(call.abi, object, key)?.map(|attribute| attribute.value))
+    Ok(find_checked(call.abi, object, key)?.map(|it| it.value.seen_from(call.language)))
 }
 
 pub fn set<K: Kind>(call: &Call, object: Handle<K>, number: i32, value: usize) -> Result<()> {
     let key = live_key::<K>(call.abi, number)?;
     delete(call, object, number)?;
-    attach(object.id(), Attribute { key, value });
+    attach(object.id(), Attribute { key, value: Value::new(value, call.language) });
     Ok(())
 }
 
@@ -156,30 +183,40 @@ pub(crate) fn copy<K: Kind>(call: &Call, original: Handle<K>, duplicate: Handle<
 
 impl Attribute {
     /// The callback's code, and the duplicate's value if it gets one.
-    fn call_copy<K: Kind>(&self, object: Handle<K>) -> (i32, Option<usize>) {
-        type Function = unsafe extern "C" fn(usize, i32, usize, usize, *mut usize, *mut i32) -> i32;
-        let Behaviour { copy, extra_state, .. } = self.key.behaviour;
+    fn call_copy<K: Kind>(&self, object: Handle<K>) -> (i32, Option<Value>) {
+        let Behaviour { copy, extra_state, is_old, .. } = self.key.behaviour;
         if copy.is_null() {
             return (0, None);
         } else if copy.address as isize == copy.abi.comm_dup_fn {
-            return (0, Some(self.value));
+            return (0, Some(self.value.clone()));
         }
-        let (handle, key, mut value, mut flag) = (copy.handle(object), self.key.number, 0, 0);
+        let (mut value, mut flag) = (0_usize, 0_i32);
+        let arguments = [
+            Word::Value(copy.handle(object)),
+            Word::Value(self.key.number as usize),
+            Word::Value(extra_state),
+            Word::Value(self.value.seen_from(copy.language)),
+            Word::Address(&raw mut value as usize),
+            Word::Address(&raw mut flag as usize),
+        ];
         // SAFETY: the function was given as the copy function of a key for this kind of object.
-        let code = unsafe {
-            copy.function::<Function>()(handle, key, extra_state, self.value, &mut value, &mut flag)
-        };
+        let code = unsafe { copy.call(&arguments) };
+        if is_old && copy.language == Language::Fortran {
+            value = value as i32 as usize;
+        }
+        // An unchanged value stays that of the language that set it.
+        let is_same = value == self.value.seen_from(copy.language);
+        let value = if is_same { self.value.clone() } else { Value::new(value, copy.language) };
         (code, (flag != 0).then_some(value))
     }
 
     fn call_delete<K: Kind>(&self, object: Handle<K>) -> i32 {
-        type Function = unsafe extern "C" fn(usize, i32, usize, usize) -> i32;
         let Behaviour { delete, extra_state, .. } = self.key.behaviour;
         if delete.is_null() {
             return 0;
         }
-        let (handle, key) = (delete.handle(object), self.key.number);
+        let (key, value) = (self.key.number as usize, self.value.seen_from(delete.language));
         // SAFETY: the function was given as the delete function of a key for this kind of object.
-        unsafe { delete.function::<Function>()(handle, key, self.value, extra_state) }
+        unsafe { delete.call(&[delete.handle(object), key, value, extra_state].map(Word::Value)) }
     }
 }

@@ -9,12 +9,26 @@ use candor_mpi::raw::diagnosis::CallId;
 use candor_mpi::raw::{Error, Result, error};
 
 use crate::abi::Abi;
+use crate::argument::Language;
 use crate::errors::{self, Subject};
 use crate::handle::{Handle, Kind, Stored};
 use crate::{marks, process};
 
 /// The tool interface returns its own codes, such as `abi.t_err_invalid`, and calls no handler.
 pub type ToolResult = std::result::Result<(), i32>;
+
+/// Which of a function's many symbols was called.
+#[derive(Clone, Copy)]
+pub struct Form {
+    pub large: bool,
+    pub language: Language,
+}
+
+impl Form {
+    pub const fn c(large: bool) -> Self {
+        Self { large, language: Language::C }
+    }
+}
 
 /// A call in progress.
 pub struct Call {
@@ -24,6 +38,7 @@ pub struct Call {
     pub name: &'static str,
     /// Whether this is the large-count form.
     pub large: bool,
+    pub language: Language,
     subject: Cell<Subject>,
     /// The code to return instead of the error's class, or 0.
     code: Cell<i32>,
@@ -31,8 +46,8 @@ pub struct Call {
 
 impl Call {
     #[inline]
-    pub fn new(abi: &'static Abi, name: &'static str, large: bool) -> Self {
-        Self { abi, name, large, subject: Cell::new(Subject::NONE), code: Cell::new(0) }
+    pub fn new(abi: &'static Abi, name: &'static str, Form { large, language }: Form) -> Self {
+        Self { abi, name, large, language, subject: Cell::new(Subject::NONE), code: Cell::new(0) }
     }
 
     /// Runs a body that needs MPI to be running, and shows on the status board meanwhile.

@@ -6,6 +6,7 @@ pub mod attributes;
 mod call;
 pub mod calls;
 pub mod errors;
+pub mod fortran;
 pub mod handle;
 mod marks;
 pub mod objects;
@@ -19,7 +20,7 @@ pub mod prelude {
 
     pub use crate::abi::Abi;
     pub use crate::argument::*;
-    pub use crate::call::{Call, ToolResult};
+    pub use crate::call::{Call, Form, ToolResult};
     pub use crate::handle::kind::aliases::*;
     pub use crate::handle::{Handle, Kind, Stored, Table, kind};
 }

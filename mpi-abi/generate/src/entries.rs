@@ -33,14 +33,21 @@ fn passage(parameter: &Parameter) -> Passage {
     };
     let required = |typed: &str, more: &str| Passage { required: true, ..pointer(typed, more) };
     let named = format!(", {name:?}");
-    let wide = if matches!(kind, Kind::Wide("int", _)) { ", large" } else { ", true" };
+    let wide = match kind {
+        Kind::Wide("int", _) => ", form.large",
+        Kind::OldAint => ", form.language == Language::C",
+        _ => ", true",
+    };
     let output = parameter.is_output();
     match kind {
         Kind::Status if array.is_some() => pointer("Statuses", &format!("{named}, abi")),
         Kind::Handle(of) if array.is_some() => {
-            pointer(&format!("{of}Array"), &format!("{named}, abi"))
+            pointer(&format!("{of}Array"), &format!("{named}, abi, form.language"))
         }
-        Kind::Wide(..) if array.is_some() => pointer("Counts", &format!("{named}{wide}")),
+        Kind::Wide(..) | Kind::OldAint if array.is_some() => {
+            pointer("Counts", &format!("{named}{wide}"))
+        }
+        Kind::Strings => pointer("Texts", &named),
         _ if array.is_some() => pointer("Array<i32>", &named),
         Kind::Errcodes => pointer("Array<i32>", &named),
         Kind::Ranges => pointer("Array<[i32; 3]>", &named),
@@ -59,19 +66,18 @@ fn passage(parameter: &Parameter) -> Passage {
         }
         Kind::String(_) if output => pointer("TextOut", ", 0"),
         Kind::String(_) => pointer("Text", &named),
-        Kind::Strings => pointer("Texts", &named),
         Kind::StringLists => pointer("TextLists", &named),
         Kind::Callback(_) | Kind::CountCallback(_) => pointer("Callback", ", call"),
         Kind::Unused(_) => plain("Pointer"),
-        Kind::Address => required("Out<*mut u8>", ""),
-        Kind::Value | Kind::Token(_) if output => required("Out<usize>", ""),
-        Kind::Value | Kind::Token(_) => plain("usize"),
-        Kind::Handle(of) if output => required(&format!("{of}Out"), ", abi"),
+        Kind::Address { .. } => required("Out<*mut u8>", ""),
+        Kind::Value | Kind::OldValue | Kind::Token(_) if output => required("Out<usize>", ""),
+        Kind::Value | Kind::OldValue | Kind::State | Kind::Token(_) => plain("usize"),
+        Kind::Handle(of) if output => required(&format!("{of}Out"), ", abi, form.language"),
         Kind::Handle(of) => {
             by_value("usize", &format!("{of}Handle"), format!("abi.decode({name})"))
         }
-        Kind::Wide(..) if output => required("CountOut", wide),
-        Kind::Wide(..) => plain("i64"),
+        Kind::Wide(..) | Kind::OldAint if output => required("CountOut", wide),
+        Kind::Wide(..) | Kind::OldAint => plain("i64"),
         Kind::Logical if output => required("FlagOut", ""),
         Kind::Logical => by_value("i32", "bool", format!("{name} != 0")),
         Kind::Int | Kind::Index | Kind::Enum(_) if output => required("Out<i32>", ""),
@@ -131,8 +137,8 @@ fn entry(function: &Function, body: Option<&str>, id: usize) -> String {
         }
     };
     format!(
-        "pub unsafe fn {entry}(abi: &'static Abi, large: bool{list}) -> {returns} {{ unsafe {{\n    \
-         let call = &Call::new(abi, \"MPI_{name}\", large);\n    {work}\n}} }}\n"
+        "pub unsafe fn {entry}(abi: &'static Abi, form: Form{list}) -> {returns} {{ unsafe {{\n    \
+         let call = &Call::new(abi, \"MPI_{name}\", form);\n    {work}\n}} }}\n"
     )
 }
 
@@ -163,7 +169,7 @@ fn blame(function: &Function) -> Option<String> {
                 Some(format!("abi.decode::<kind::{of}>({})", p.name))
             }
             (Kind::Handle(of), Direction::InOut) if kinds.contains(&of) => {
-                Some(format!("{of}Out::new({}, abi).handle()", p.name))
+                Some(format!("{of}Out::new({}, abi, form.language).handle()", p.name))
             }
             _ => None,
         })

@@ -5,7 +5,7 @@ use crate::function::{self, Function, Kind, Launch, Parameter};
 use crate::{Abi, constants};
 
 pub fn exports(abi: Abi) -> String {
-    let mut text = "use candor_abi::{Pointer, entry};\n".to_owned();
+    let mut text = "use candor_abi::{Pointer, entry, prelude::Form};\n".to_owned();
     if abi == Abi::OpenMpi {
         text += &open_mpi_objects();
     }
@@ -49,7 +49,7 @@ fn export(abi: Abi, function: &Function, symbol: &str, large: bool) -> String {
     let pass = |p: &Parameter| format!(", {} as _", p.name);
     format!(
         "#[unsafe(no_mangle)] unsafe extern \"C\" fn {symbol}({}) -> {} {{ \
-         unsafe {{ entry::{}(&ABI, {large}{}) as _ }} }}\n",
+         unsafe {{ entry::{}(&ABI, Form::c({large}){}) as _ }} }}\n",
         function.parameters.iter().map(declare).collect::<Vec<_>>().join(", "),
         function.returns.map_or("i32", |kind| c_type(abi, &Parameter::result(kind), large)),
         function.entry(),

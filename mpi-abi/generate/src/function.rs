@@ -38,6 +38,8 @@ pub enum Kind {
     Index,
     /// An integer that may need 64 bits, with its C type in the plain and the large-count form.
     Wide(&'static str, &'static str),
+    /// An `MPI_Aint` that is a plain `INTEGER` in Fortran, as in MPI-1.
+    OldAint,
     Double,
     Enum(&'static str),
     Handle(&'static str),
@@ -48,10 +50,16 @@ pub enum Kind {
     ForeignStatus(&'static str),
     /// The user's data, of any type.
     Buffer,
-    /// A pointer that the library returns.
-    Address,
+    /// A pointer that the library returns. Before `mpi_f08`, some are ignored buffers instead.
+    Address {
+        is_choice: bool,
+    },
     /// A pointer-sized value that the library only keeps.
     Value,
+    /// A value that is a plain `INTEGER` in Fortran, as in MPI-1.
+    OldValue,
+    /// A value whose Fortran variable callbacks get, and may change.
+    State,
     /// Text; for output, with the constant or the parameter that gives its room.
     String(&'static str),
     Strings,
@@ -138,7 +146,7 @@ impl Function {
     }
 
     pub fn has_large_form(&self) -> bool {
-        self.parameters.iter().any(Parameter::widens) && !self.is("no_large")
+        self.parameters.iter().any(Parameter::widens) && !self.is("old")
     }
 
     /// Each C function's name without `MPI_`, and whether it is the large-count form.

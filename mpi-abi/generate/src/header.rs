@@ -68,7 +68,12 @@ fn declare(parameter: &Parameter, large: bool) -> String {
         Kind::Strings => format!("char *{name}[]"),
         Kind::StringLists => format!("char **{name}[]"),
         Kind::Ranges => format!("int {name}[][3]"),
-        Kind::Value | Kind::Address | Kind::Callback(_) | Kind::CountCallback(_) => {
+        Kind::Value
+        | Kind::OldValue
+        | Kind::State
+        | Kind::Address { .. }
+        | Kind::Callback(_)
+        | Kind::CountCallback(_) => {
             format!("{base} *{name}")
         }
         // As arrays, these would make compilers warn about the special addresses that they accept.
@@ -94,7 +99,10 @@ fn base_type(kind: Kind, large: bool) -> String {
         | Kind::ForeignStatus(name) => format!("MPI_{name}"),
         Kind::Status => "MPI_Status".to_owned(),
         Kind::Double => "double".to_owned(),
-        Kind::Buffer | Kind::Address | Kind::Value => "void".to_owned(),
+        Kind::OldAint => "MPI_Aint".to_owned(),
+        Kind::Buffer | Kind::Address { .. } | Kind::Value | Kind::OldValue | Kind::State => {
+            "void".to_owned()
+        }
         Kind::String(_) => "char".to_owned(),
         _ => "int".to_owned(),
     }

@@ -6,6 +6,7 @@ pub mod bodies;
 pub mod constants;
 pub mod entries;
 pub mod exports;
+pub mod fortran;
 pub mod function;
 pub mod header;
 mod parse;
@@ -46,7 +47,9 @@ impl Abi {
 /// Writes everything that belongs in an installation's `include` folder.
 pub fn write_headers(folder: &Path) -> io::Result<()> {
     fs::create_dir_all(folder)?;
-    fs::write(folder.join("mpi.h"), header::c_header())
+    fs::write(folder.join("mpi.h"), header::c_header())?;
+    fs::write(folder.join("mpif.h"), fortran::definitions::include_file())?;
+    fs::write(folder.join("candor_mpi.f90"), fortran::modules::modules())
 }
 
 /// For build scripts: writes a file to `OUT_DIR`.
@@ -59,5 +62,5 @@ pub fn write_output(name: &str, text: &str) {
 pub fn build_library(abi: Abi) {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{}", abi.soname());
-    write_output("exports.rs", &exports::exports(abi));
+    write_output("exports.rs", &(exports::exports(abi) + &fortran::symbols::symbols(abi)));
 }

@@ -2,7 +2,7 @@
 
 use crate::function::{Direction, Function, HANDLES, Kind, Parameter};
 
-const TAGS: &[&str] = &["anytime", "collective", "no_large", "tool", "variadic"];
+const TAGS: &[&str] = &["anytime", "collective", "old", "tool", "variadic"];
 
 /// A declaration starts at the margin and continues on indented lines.
 pub fn functions(chapter: &'static str, text: &'static str) -> Vec<Function> {
@@ -67,13 +67,16 @@ fn kind(text: &'static str) -> Kind {
         "aint" => Kind::Wide("MPI_Aint", "MPI_Aint"),
         "offset" => Kind::Wide("MPI_Offset", "MPI_Offset"),
         "large" => Kind::Wide("MPI_Count", "MPI_Count"),
+        "old_aint" => Kind::OldAint,
+        "old_value" => Kind::OldValue,
+        "state" => Kind::State,
         "double" => Kind::Double,
         "enum" => Kind::Enum(detail),
         "token" => Kind::Token(detail),
         "status" => Kind::Status,
         "foreign_status" => Kind::ForeignStatus(detail),
         "buffer" => Kind::Buffer,
-        "address" => Kind::Address,
+        "address" => Kind::Address { is_choice: detail == "choice" },
         "value" => Kind::Value,
         "string" => Kind::String(detail),
         "strings" => Kind::Strings,

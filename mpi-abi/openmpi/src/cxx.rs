@@ -1,7 +1,7 @@
 //! The few symbols of the removed C++ bindings that Open MPI 4's `mpi.h` makes every C++ program
 //! import. The rest of those bindings is not here.
 
-use candor_abi::handle::kind::aliases::CommHandle;
+use candor_abi::prelude::{CommHandle, Form};
 use candor_abi::{abi::vendor, entry};
 
 use crate::ABI;
@@ -22,13 +22,13 @@ unsafe extern "C" fn construct_comm(this: *mut Wrapper) {
 /// `MPI::Datatype::Free()`
 #[unsafe(export_name = "_ZN3MPI8Datatype4FreeEv")]
 unsafe extern "C" fn free_datatype(this: *mut Wrapper) {
-    unsafe { entry::type_free(&ABI, false, (&raw mut (*this).handle).cast()) };
+    unsafe { entry::type_free(&ABI, Form::c(false), (&raw mut (*this).handle).cast()) };
 }
 
 /// `MPI::Win::Free()`
 #[unsafe(export_name = "_ZN3MPI3Win4FreeEv")]
 unsafe extern "C" fn free_window(this: *mut Wrapper) {
-    unsafe { entry::win_free(&ABI, false, (&raw mut (*this).handle).cast()) };
+    unsafe { entry::win_free(&ABI, Form::c(false), (&raw mut (*this).handle).cast()) };
 }
 
 #[unsafe(export_name = "ompi_mpi_cxx_op_intercept")]

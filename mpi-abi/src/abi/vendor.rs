@@ -5,7 +5,7 @@ use crate::prelude::*;
 
 /// Raises the error for a vendor's extension that this library lacks.
 pub fn refuse(abi: &'static Abi, name: &'static str) -> i32 {
-    let call = Call::new(abi, name, false);
+    let call = Call::new(abi, name, Form::c(false));
     let lacking = || error!(UnsupportedOperation, "Candor MPI does not have this vendor extension");
     call.enter_anytime(&mut || Err(lacking()))
 }

@@ -14,6 +14,15 @@ pub enum Language {
     Fortran,
 }
 
+/// An argument for a callback.
+#[derive(Clone, Copy)]
+pub enum Word {
+    /// C takes it by value, and Fortran by reference.
+    Value(usize),
+    /// Both take this address.
+    Address(usize),
+}
+
 /// A function's address, with all that is needed to call it later.
 #[derive(Clone, Copy)]
 pub struct Callback {
@@ -29,7 +38,12 @@ impl Callback {
     ///
     /// See the module. The function must stay valid while MPI may call it.
     pub unsafe fn new(pointer: Pointer, call: &Call) -> Self {
-        Self { address: pointer as usize, abi: call.abi, language: Language::C, large: call.large }
+        Self {
+            address: pointer as usize,
+            abi: call.abi,
+            language: call.language,
+            large: call.large,
+        }
     }
 
     pub fn is_null(self) -> bool {
@@ -48,6 +62,32 @@ impl Callback {
             Language::C => self.abi.encode(handle),
             Language::Fortran => self.abi.to_integer(handle) as u32 as usize,
         }
+    }
+
+    /// Calls a function that gives an error code: in C as its result, in Fortran in a last argument.
+    ///
+    /// # Safety
+    ///
+    /// It must not be null, and must take these arguments.
+    pub unsafe fn call(self, arguments: &[Word]) -> i32 {
+        // A function ignores the registers and stack slots beyond its own parameters.
+        type Function =
+            unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, usize) -> i32;
+        let (mut words, mut referents, mut code) = ([0; 7], [0; 7], 0);
+        for ((word, referent), &argument) in words.iter_mut().zip(&mut referents).zip(arguments) {
+            *word = match (argument, self.language) {
+                (Word::Value(value), Language::Fortran) => {
+                    *referent = value;
+                    std::ptr::from_mut(referent) as usize
+                }
+                (Word::Value(word) | Word::Address(word), _) => word,
+            };
+        }
+        words[arguments.len()] = &raw mut code as usize;
+        let [a, b, c, d, e, f, g] = words;
+        // SAFETY: the caller vouches for the arguments.
+        let result = unsafe { self.function::<Function>()(a, b, c, d, e, f, g) };
+        if self.language == Language::C { result } else { code }
     }
 
     /// # Safety

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use candor_mpi::raw::Result;
 
-use super::{Out, Pointer, checked_length};
+use super::{Language, Out, Pointer, checked_length};
 use crate::abi::Abi;
 use crate::call::Call;
 use crate::handle::{Handle, Kind, Stored};
@@ -14,6 +14,7 @@ use crate::{attributes, errors};
 pub struct HandleOut<K> {
     pointer: Pointer,
     abi: &'static Abi,
+    language: Language,
     kind: PhantomData<K>,
 }
 
@@ -30,8 +31,8 @@ impl<K: Kind> HandleOut<K> {
     ///
     /// See the module.
     #[inline]
-    pub unsafe fn new(pointer: Pointer, abi: &'static Abi) -> Self {
-        Self { pointer, abi, kind: PhantomData }
+    pub unsafe fn new(pointer: Pointer, abi: &'static Abi, language: Language) -> Self {
+        Self { pointer, abi, language, kind: PhantomData }
     }
 
     /// Whether a tool passed a null pointer, to say that it does not want this output.
@@ -43,23 +44,32 @@ impl<K: Kind> HandleOut<K> {
     #[inline]
     pub fn handle(self) -> Handle<K> {
         // SAFETY: the variable is valid for a handle of this ABI, by the contract of `new`.
-        self.abi.decode(unsafe {
-            match self.abi.handle_size::<K>() {
-                4 => Out::<u32>::new(self.pointer).get() as usize,
-                _ => Out::<usize>::new(self.pointer).get(),
+        unsafe {
+            match (self.language, self.size()) {
+                (Language::Fortran, _) => self.abi.from_integer(Out::new(self.pointer).get()),
+                (_, 4) => self.abi.decode(Out::<u32>::new(self.pointer).get() as usize),
+                _ => self.abi.decode(Out::new(self.pointer).get()),
             }
-        })
+        }
     }
 
     #[inline]
     pub fn set(self, handle: Handle<K>) {
-        let raw = self.abi.encode(handle);
         // SAFETY: as in `handle`.
         unsafe {
-            match self.abi.handle_size::<K>() {
-                4 => Out::new(self.pointer).set(raw as u32),
-                _ => Out::new(self.pointer).set(raw),
+            match (self.language, self.size()) {
+                (Language::Fortran, _) => Out::new(self.pointer).set(self.abi.to_integer(handle)),
+                (_, 4) => Out::new(self.pointer).set(self.abi.encode(handle) as u32),
+                _ => Out::new(self.pointer).set(self.abi.encode(handle)),
             }
+        }
+    }
+
+    #[inline]
+    fn size(self) -> usize {
+        match self.language {
+            Language::C => self.abi.handle_size::<K>(),
+            Language::Fortran => size_of::<i32>(),
         }
     }
 
@@ -133,8 +143,13 @@ impl<K: Kind> HandleArray<K> {
     ///
     /// See the module.
     #[inline]
-    pub unsafe fn new(pointer: Pointer, name: &'static str, abi: &'static Abi) -> Self {
-        Self { first: HandleOut { pointer, abi, kind: PhantomData }, name }
+    pub unsafe fn new(
+        pointer: Pointer,
+        name: &'static str,
+        abi: &'static Abi,
+        language: Language,
+    ) -> Self {
+        Self { first: HandleOut { pointer, abi, language, kind: PhantomData }, name }
     }
 
     #[inline]
@@ -162,7 +177,7 @@ impl<K: Kind> HandleSlice<K> {
     #[inline]
     pub fn at(&self, index: usize) -> HandleOut<K> {
         assert!(index < self.length);
-        let offset = index * self.first.abi.handle_size::<K>();
+        let offset = index * self.first.size();
         HandleOut { pointer: self.first.pointer.wrapping_byte_add(offset), ..self.first }
     }
 

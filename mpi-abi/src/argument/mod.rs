@@ -17,7 +17,7 @@ use candor_mpi::raw::{Error, Result, error};
 use crate::handle::kind::aliases::{InfoHandle, RequestOut};
 pub use address::Address;
 pub use array::{Array, Counts, Weights};
-pub use callback::{Callback, Language};
+pub use callback::{Callback, Language, Word};
 pub use handle::{HandleArray, HandleOut, HandleSlice};
 pub use scalar::{CountOut, FlagOut, Out};
 pub use status::{StatusArg, Statuses};

@@ -78,6 +78,7 @@ impl CountOut {
     }
 
     /// What an `inout` parameter holds.
+    #[inline]
     pub fn get(self) -> i64 {
         match self {
             Self::Narrow(out) => out.get().into(),

@@ -41,10 +41,24 @@ fn answer(found: Option<usize>, value: Out<usize>, flag: FlagOut) -> Result<()> 
     Ok(())
 }
 
+fn create_key<K: Kind>(behaviour: Behaviour, keyval: Out<i32>) -> Result<()> {
+    attributes::create_key::<K>(behaviour).map(|key| keyval.set(key))
+}
+
 fn free_key<K: Kind>(call: &Call, keyval: Out<i32>) -> Result<()> {
     attributes::free_key::<K>(call.abi, keyval.get())?;
     keyval.set(call.abi.keyval_invalid);
     Ok(())
+}
+
+pub fn keyval_create(
+    _: &Call,
+    copy: Callback,
+    delete: Callback,
+    keyval: Out<i32>,
+    extra_state: usize,
+) -> Result<()> {
+    create_key::<kind::Comm>(Behaviour { copy, delete, extra_state, is_old: true }, keyval)
 }
 
 pub fn comm_create_keyval(
@@ -54,8 +68,7 @@ pub fn comm_create_keyval(
     keyval: Out<i32>,
     extra_state: usize,
 ) -> Result<()> {
-    keyval.set(attributes::create_key::<kind::Comm>(Behaviour { copy, delete, extra_state })?);
-    Ok(())
+    create_key::<kind::Comm>(Behaviour { copy, delete, extra_state, is_old: false }, keyval)
 }
 
 pub fn comm_free_keyval(call: &Call, keyval: Out<i32>) -> Result<()> {
@@ -69,8 +82,7 @@ pub fn type_create_keyval(
     keyval: Out<i32>,
     extra_state: usize,
 ) -> Result<()> {
-    keyval.set(attributes::create_key::<kind::Datatype>(Behaviour { copy, delete, extra_state })?);
-    Ok(())
+    create_key::<kind::Datatype>(Behaviour { copy, delete, extra_state, is_old: false }, keyval)
 }
 
 pub fn type_free_keyval(call: &Call, keyval: Out<i32>) -> Result<()> {
@@ -84,8 +96,7 @@ pub fn win_create_keyval(
     keyval: Out<i32>,
     extra_state: usize,
 ) -> Result<()> {
-    keyval.set(attributes::create_key::<kind::Win>(Behaviour { copy, delete, extra_state })?);
-    Ok(())
+    create_key::<kind::Win>(Behaviour { copy, delete, extra_state, is_old: false }, keyval)
 }
 
 pub fn win_free_keyval(call: &Call, keyval: Out<i32>) -> Result<()> {
@@ -127,6 +138,9 @@ pub fn comm_get_attr(
 ) -> Result<()> {
     comm.get()?;
     match predefined_value(call.abi, keyval) {
+        Some(predefined) if call.language == Language::Fortran => {
+            answer(Some(predefined as usize), value, flag)
+        }
         Some(predefined) => answer(Some(lasting_address(keyval, predefined)), value, flag),
         None => get_attr(call, comm, keyval, value, flag),
     }

@@ -36,7 +36,7 @@ pub fn info_create(_: &Call, info: InfoOut) -> Result<()> {
     info.create_from(raw::Info::new())
 }
 
-pub fn info_create_env(_: &Call, _argc: i32, _argv: Texts, info: InfoOut) -> Result<()> {
+pub fn info_create_env(_: &Call, info: InfoOut) -> Result<()> {
     info.create_from(process::environment_info())
 }
 

@@ -91,6 +91,14 @@ pub fn get_address(_: &Call, location: Address, address: CountOut) -> Result<()>
     address.set(location.pointer().expose_provenance() as i64)
 }
 
+/// Fortran's MPI-1 addresses have 32 bits, which still leaves their differences right.
+pub fn address(call: &Call, location: Address, address: CountOut) -> Result<()> {
+    match address {
+        CountOut::Narrow(_) => address.set(location.pointer().expose_provenance() as i32),
+        CountOut::Wide(_) => get_address(call, location, address),
+    }
+}
+
 pub fn aint_add(_: &Call, base: i64, disp: i64) -> i64 {
     base.wrapping_add(disp)
 }

@@ -30,15 +30,15 @@ impl Generalized {
             return StatusArg::with_scratch(call.abi, |scratch| self.query(call, scratch));
         }
         status.fill(call.abi, &Status::EMPTY);
-        self.invoke(call, "query", self.query, status.pointer() as usize)
+        self.invoke(call, "query", self.query, Some(Word::Address(status.pointer() as usize)))
     }
 
     pub(super) fn free(&self, call: &Call) -> Result<()> {
-        self.invoke(call, "free", self.free, 0)
+        self.invoke(call, "free", self.free, None)
     }
 
     pub(super) fn ask_to_cancel(&self, call: &Call) -> Result<()> {
-        self.invoke(call, "cancel", self.cancel, self.is_completed().into())
+        self.invoke(call, "cancel", self.cancel, Some(Word::Value(self.is_completed().into())))
     }
 
     pub(super) fn abandon(&self, call: &Call, request: RequestOut) -> Result<()> {
@@ -51,13 +51,20 @@ impl Generalized {
         }
     }
 
-    fn invoke(&self, call: &Call, name: &str, callback: Callback, second: usize) -> Result<()> {
-        type Function = unsafe extern "C" fn(usize, usize) -> i32;
+    fn invoke(
+        &self,
+        call: &Call,
+        name: &str,
+        callback: Callback,
+        second: Option<Word>,
+    ) -> Result<()> {
         if callback.is_null() {
             return Ok(());
         }
+        let arguments: Vec<_> =
+            [Word::Address(self.extra_state)].into_iter().chain(second).collect();
         // SAFETY: each of the three takes the extra state and at most one more word.
-        let code = unsafe { callback.function::<Function>()(self.extra_state, second) };
+        let code = unsafe { callback.call(&arguments) };
         call.check_callback(&format!("request's {name} function"), code)
     }
 }

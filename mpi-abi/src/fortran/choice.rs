@@ -1,0 +1,247 @@
+//! Buffer arguments, which `mpi_f08` passes as gfortran's array descriptors.
+//!
+//! A section such as `a(1:n:2)` stands for its elements as if they were adjacent. A blocking call
+//! works on a copy. A call that keeps its buffer gets a datatype that describes the section.
+
+use std::slice;
+
+use raw::Datatype;
+use raw::datatype::Recipe;
+
+use super::{Binding, Style};
+use crate::prelude::*;
+
+/// gfortran's descriptor, since version 8.
+#[repr(C)]
+pub struct Descriptor {
+    base: *mut u8,
+    offset: isize,
+    pub element_size: usize,
+    version: i32,
+    rank: u8,
+    type_and_attribute: [u8; 3],
+    /// The unit of the strides, in bytes.
+    span: isize,
+    /// The stride and the two bounds of each dimension.
+    dimensions: [[isize; 3]; 0],
+}
+
+/// The layout of an array that is not contiguous.
+struct Section {
+    base: *mut u8,
+    element_size: usize,
+    /// The extent and the stride in bytes of each dimension, fastest first.
+    dimensions: Vec<(isize, isize)>,
+}
+
+impl Section {
+    /// # Safety
+    ///
+    /// It must be a descriptor.
+    unsafe fn of(descriptor: *const Descriptor) -> Option<Self> {
+        // SAFETY: the caller vouches for it, and its dimensions follow it.
+        let (header, dimensions) = unsafe {
+            let first = (&raw const (*descriptor).dimensions).cast::<[isize; 3]>();
+            (&*descriptor, slice::from_raw_parts(first, (*descriptor).rank.into()))
+        };
+        let (base, element_size) = (header.base, header.element_size);
+        let unit = header.span.max(element_size as isize);
+        let dimensions =
+            dimensions.iter().map(|[stride, low, high]| (high - low + 1, stride * unit));
+        // An empty array has nothing out of place, and one of assumed size has the extent -1.
+        if dimensions.clone().any(|(extent, _)| extent <= 0) {
+            return None;
+        }
+        let mut spread = dimensions.filter(|&(extent, _)| extent > 1);
+        let all = spread.clone();
+        let follows = |dense, (extent, stride)| (stride == dense).then_some(dense * extent);
+        let is_dense = spread.try_fold(element_size as isize, follows).is_some();
+        (!is_dense).then(|| Self { base, element_size, dimensions: all.collect() })
+    }
+
+    fn len(&self) -> usize {
+        self.dimensions.iter().map(|&(extent, _)| extent as usize).product()
+    }
+
+    /// The offset of an element, in Fortran's order.
+    fn offset(&self, index: usize) -> i64 {
+        let step =
+            |(offset, rest), &(extent, stride)| (offset + rest % extent * stride, rest / extent);
+        self.dimensions.iter().fold((0, index as isize), step).0 as i64
+    }
+
+    /// A datatype for the first `count` elements.
+    fn datatype(&self, element: Datatype, count: usize) -> Result<Datatype> {
+        if count < self.len() {
+            let displacements = (0..count).map(|index| self.offset(index)).collect();
+            return Datatype::committed(Recipe::HindexedBlock {
+                length: 1,
+                displacements,
+                old: element,
+            });
+        }
+        self.dimensions.iter().try_fold(element, |old, &(extent, stride)| {
+            let (count, stride) = (extent as i64, stride as i64);
+            Datatype::committed(Recipe::Hvector { count, length: 1, stride, old })
+        })
+    }
+
+    fn bytes(&self) -> Result<raw::Buffer> {
+        let count = self.element_size as i64;
+        let element = Datatype::committed(Recipe::Contiguous { count, old: Datatype::BYTE })?;
+        // SAFETY: the datatype covers exactly the array that the caller passed.
+        Ok(unsafe { raw::Buffer::new(self.base, 1, &self.datatype(element, self.len())?) })
+    }
+}
+
+enum Temporary {
+    /// A contiguous copy, and where to write it back if the call may change it.
+    Copy(Vec<u8>, Option<raw::Buffer>),
+    Datatype(DatatypeHandle),
+}
+
+/// A buffer as C expects it. Dropping it writes back a copy, or frees a datatype.
+pub struct Choice {
+    pointer: Pointer,
+    _temporary: Option<Box<Temporary>>,
+}
+
+impl Choice {
+    /// For a call that needs only the address of the first element.
+    ///
+    /// # Safety
+    ///
+    /// See the module.
+    #[inline]
+    pub unsafe fn located(binding: &Binding, style: Style, argument: Pointer) -> Result<Self> {
+        let base = if style.descriptors {
+            // SAFETY: the style says that it is a descriptor.
+            unsafe { (*argument.cast::<Descriptor>()).base.cast() }
+        } else {
+            argument
+        };
+        Ok(Self { pointer: binding.buffer(base), _temporary: None })
+    }
+
+    /// For a call that is done with the buffer when it returns.
+    ///
+    /// # Safety
+    ///
+    /// See the module.
+    #[inline]
+    pub unsafe fn copied(
+        binding: &Binding,
+        style: Style,
+        argument: Pointer,
+        is_output: bool,
+    ) -> Result<Self> {
+        // SAFETY: the caller vouches for the argument.
+        unsafe {
+            Self::new(binding, style, argument, |section| {
+                let (array, mut copy) = (section.bytes()?, Vec::new());
+                array.append_to(&mut copy);
+                Ok((copy.as_mut_ptr(), Temporary::Copy(copy, is_output.then_some(array))))
+            })
+        }
+    }
+
+    /// For a call that keeps a buffer that one count and one datatype describe. Changes those.
+    ///
+    /// # Safety
+    ///
+    /// See the module.
+    #[inline]
+    pub unsafe fn described(
+        binding: &Binding,
+        style: Style,
+        argument: Pointer,
+        count: &mut i64,
+        datatype: &mut usize,
+    ) -> Result<Self> {
+        let describe = |section: Section| {
+            let given = binding.abi.decode::<kind::Datatype>(*datatype).get()?;
+            let handle =
+                Handle::insert(describe(&section, checked_count("count", *count)?, given)?)?;
+            (*count, *datatype) = (1, binding.abi.encode(handle));
+            Ok((section.base, Temporary::Datatype(handle)))
+        };
+        // SAFETY: the caller vouches for the argument.
+        unsafe { Self::new(binding, style, argument, describe) }
+    }
+
+    /// For any other call that keeps its buffer.
+    ///
+    /// # Safety
+    ///
+    /// See the module.
+    #[inline]
+    pub unsafe fn contiguous(binding: &Binding, style: Style, argument: Pointer) -> Result<Self> {
+        let refuse = |_| {
+            Err(error!(
+                Buffer,
+                "this call keeps its buffer, which must be contiguous; pass a copy of the array section"
+            ))
+        };
+        // SAFETY: the caller vouches for the argument.
+        unsafe { Self::new(binding, style, argument, refuse) }
+    }
+
+    #[inline]
+    unsafe fn new(
+        binding: &Binding,
+        style: Style,
+        argument: Pointer,
+        adapt: impl FnOnce(Section) -> Result<(*mut u8, Temporary)>,
+    ) -> Result<Self> {
+        // SAFETY: the style says whether it is a descriptor.
+        match style.descriptors.then(|| unsafe { Section::of(argument.cast()) }).flatten() {
+            // SAFETY: the caller vouches for the argument.
+            None => unsafe { Self::located(binding, style, argument) },
+            Some(section) => {
+                let (pointer, temporary) = adapt(section)?;
+                Ok(Self { pointer: pointer.cast(), _temporary: Some(Box::new(temporary)) })
+            }
+        }
+    }
+
+    #[inline]
+    pub fn pointer(&self) -> Pointer {
+        self.pointer
+    }
+}
+
+/// One datatype for `count` of `given`, laid over the section.
+fn describe(section: &Section, count: usize, given: &Datatype) -> Result<Datatype> {
+    let bytes = given.packed_size(count)?;
+    // Where a datatype spans several elements, its parts are laid over them one by one.
+    let unit = match given.primitive() {
+        Some(primitive) if given.is_dense(count) && given.true_lower_bound() == 0 => {
+            primitive.into()
+        }
+        _ => given.clone(),
+    };
+    let (units, extent) = (bytes / unit.size().max(1), unit.extent().max(0) as usize);
+    let per_element = section.element_size.checked_div(extent).unwrap_or(0);
+    if per_element == 0 || per_element * extent != section.element_size || units % per_element != 0
+    {
+        return Err(error!(
+            Type,
+            "the datatype does not fit the elements of this array section; pass a contiguous array"
+        ));
+    }
+    if units / per_element > section.len() {
+        return Err(error!(Count, "{count} is more than this array section holds"));
+    }
+    let element = Datatype::committed(Recipe::Contiguous { count: per_element as i64, old: unit })?;
+    section.datatype(element, units / per_element)
+}
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        match self {
+            Self::Copy(copy, Some(array)) => array.write(0, copy),
+            Self::Copy(_, None) => {}
+            Self::Datatype(handle) => drop(handle.remove()),
+        }
+    }
+}
