@@ -11,6 +11,8 @@ PREFIX ?= /usr/local
 PROFILE ?= release
 ABIS ?= standard mpich openmpi
 CARGO ?= cargo
+# Without it, mpifort compiles the Fortran modules on first use.
+GFORTRAN ?= gfortran
 CARGO_TARGET_DIR ?= target
 
 built := $(CARGO_TARGET_DIR)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
@@ -35,6 +37,8 @@ build:
 # `install` replaces a file and does not overwrite it, so that running jobs are unharmed.
 install: build
 	"$(built)/candor-generate" headers "$(built)/include"
+	if command -v $(GFORTRAN) >/dev/null; then \
+	    cd "$(built)/include" && $(GFORTRAN) -w -fsyntax-only candor_mpi.f90; fi
 	install -d "$(root)/bin" "$(root)/include" "$(root)/lib/pkgconfig" "$(root)/lib/candor"
 	install -C -m 644 "$(built)"/include/* "$(root)/include"
 	install -C "$(built)/libmpi_abi.so" "$(root)/lib/libmpi_abi.so.1"
@@ -44,9 +48,9 @@ install: build
 	$(foreach abi,$(vendors),for name in $($(abi)_names); do ln -sf libmpi_$(abi).so "$(root)/lib/candor/$$name"; done;)
 	install -C "$(built)/mpirun" "$(built)/mpicc" "$(root)/bin"
 	ln -sf mpirun "$(root)/bin/mpiexec"
-	for name in mpicxx mpic++ mpiCC; do ln -sf mpicc "$(root)/bin/$$name"; done
+	for name in mpicxx mpic++ mpiCC mpifort mpif90 mpif77; do ln -sf mpicc "$(root)/bin/$$name"; done
 	sed 's/@VERSION@/$(version)/' mpirun/candor-mpi.pc > "$(root)/lib/pkgconfig/candor-mpi.pc"
-	for name in mpi mpi-c mpi-cxx; do ln -sf candor-mpi.pc "$(root)/lib/pkgconfig/$$name.pc"; done
+	for name in mpi mpi-c mpi-cxx mpi-fort; do ln -sf candor-mpi.pc "$(root)/lib/pkgconfig/$$name.pc"; done
 
 run:
 	$(MAKE) --silent install PREFIX="$(demo)" DESTDIR=

@@ -1,5 +1,7 @@
 //! The compiler wrappers: the user's compiler, with the flags for the installation they are in.
 
+mod modules;
+
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -88,8 +90,10 @@ impl Wrapper {
         Self { language: language(name), include: prefix.join("include"), lib: prefix.join("lib") }
     }
 
-    fn compile_flags(&self) -> Vec<OsString> {
-        vec![joined("-I", &self.include)]
+    fn include_folders(&self, compiler: &[OsString]) -> Vec<PathBuf> {
+        let is_fortran = self.language.compiler == "gfortran";
+        let modules = is_fortran.then(|| modules::compiled_elsewhere(&self.include, compiler));
+        [self.include.clone()].into_iter().chain(modules.flatten()).collect()
     }
 
     fn link_flags(&self) -> Vec<OsString> {
@@ -150,6 +154,8 @@ impl Wrapper {
             false
         });
         let compiler = self.compiler(chosen, variable)?;
+        let folders = self.include_folders(&compiler);
+        let compile_flags: Vec<_> = folders.iter().map(|folder| joined("-I", folder)).collect();
         let stops_early =
             arguments.iter().any(|a| STOP_BEFORE_LINKING.iter().any(|flag| a == flag));
         // With nothing to link, as in `mpicc -v`, a library would make the compiler try to.
@@ -157,17 +163,17 @@ impl Wrapper {
         let has_input = arguments.iter().any(is_input);
         let command = |links: bool| {
             let link_flags = if links { self.link_flags() } else { Vec::new() };
-            [compiler.clone(), self.compile_flags(), arguments.clone(), link_flags].concat()
+            [compiler.clone(), compile_flags.clone(), arguments.clone(), link_flags].concat()
         };
         Ok(Action::Print(match query.as_deref() {
             None => return Ok(Action::Run(command(has_input && !stops_early))),
             Some("show" | "showme") => command(!stops_early),
             Some("compile-info") => command(false),
             Some("link-info") => command(true),
-            Some("showme:compile") => self.compile_flags(),
+            Some("showme:compile") => compile_flags,
             Some("showme:link") => self.link_flags(),
             Some("showme:command") => compiler,
-            Some("showme:incdirs") => vec![self.include.clone().into()],
+            Some("showme:incdirs") => folders.into_iter().map(Into::into).collect(),
             Some("showme:libdirs") => vec![self.lib.clone().into()],
             Some("showme:libs") => self.language.libraries.iter().map(OsString::from).collect(),
             Some("showme:version") => {

@@ -1,0 +1,57 @@
+//! The programs in `fortran/`, built with our `mpifort` and with Debian's MPICH and Open MPI.
+//!
+//! A compiler that is not installed is skipped with a note; `.ci/run` installs them all.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use candor_tests::harness::{Program, Scratch, command, prefix, run, tool};
+
+const PORTABLE: [&str; 3] = ["include_file.f", "module.f90", "modern.f90"];
+
+fn check(compiler: impl Fn() -> Command, files: &[&str]) {
+    if !compiler().arg("--version").output().is_ok_and(|output| output.status.success()) {
+        eprintln!("skipped: {:?} does not work here", compiler().get_program());
+        return;
+    }
+    for file in files {
+        let (source, folder) =
+            (Path::new(env!("CARGO_MANIFEST_DIR")).join("fortran").join(file), Scratch::new());
+        let path = folder.join("program");
+        run(compiler().current_dir(&*folder).arg("-O1").arg(source).arg("-o").arg(&path))
+            .assert_succeeded();
+        Program { path, folder }.run(3, &[], &[]).assert_passed(3);
+    }
+}
+
+#[test]
+fn our_own_bindings_work() {
+    check(|| tool("mpifort"), &[&PORTABLE[..], &["spawn.f90"]].concat());
+}
+
+#[test]
+fn mpich_binaries_run() {
+    check(|| command("mpifort.mpich"), &[&PORTABLE[..], &["spawn.f90"]].concat());
+}
+
+#[test]
+fn open_mpi_binaries_run() {
+    check(|| command("mpifort.openmpi"), &PORTABLE);
+}
+
+#[test]
+fn modules_are_compiled_on_first_use_if_the_installation_lacks_them() {
+    let bare = Scratch::new();
+    for file in ["bin/mpifort", "include/candor_mpi.f90"] {
+        fs::create_dir(bare.join(file).parent().unwrap()).unwrap();
+        run(command("cp").arg(prefix().join(file)).arg(bare.join(file))).assert_succeeded();
+    }
+    std::os::unix::fs::symlink(prefix().join("lib"), bare.join("lib")).unwrap();
+    let mpifort = || {
+        let mut mpifort = command(bare.join("bin/mpifort"));
+        mpifort.env("XDG_CACHE_HOME", bare.join("cache"));
+        mpifort
+    };
+    check(mpifort, &["module.f90"]);
+}
