@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
+use crate::abi::Family;
 use crate::attributes::{self, Behaviour};
 use crate::errors::codes;
 use crate::prelude::*;
 use crate::process;
 
 /// The value of a predefined attribute of communicators. Every communicator has them all.
-pub(crate) fn predefined_value(abi: &Abi, key: i32) -> Option<i32> {
+fn predefined_value(abi: &Abi, key: i32) -> Option<i32> {
     let job = process::runtime().job();
     Some(match key {
         _ if key == abi.tag_ub => raw::MAX_TAG,
@@ -33,6 +34,14 @@ fn lasting_address(key: i32, value: i32) -> usize {
     let cell = cells.entry(key).or_default();
     cell.store(value, Relaxed);
     cell.as_ptr() as usize
+}
+
+/// In MPICH's ABI, Fortran's number for a predefined key is C's, which is odd, plus one.
+fn key_in_c(call: &Call, key: i32) -> i32 {
+    match call.abi.family {
+        Family::Mpich => key.wrapping_sub(1) | 1,
+        _ => key,
+    }
 }
 
 fn answer(found: Option<usize>, value: Out<usize>, flag: FlagOut) -> Result<()> {
@@ -137,7 +146,7 @@ pub fn comm_get_attr(
     flag: FlagOut,
 ) -> Result<()> {
     comm.get()?;
-    match predefined_value(call.abi, keyval) {
+    match predefined_value(call.abi, key_in_c(call, keyval)) {
         Some(predefined) if call.language == Language::Fortran => {
             answer(Some(predefined as usize), value, flag)
         }
@@ -153,7 +162,10 @@ pub fn win_get_attr(
     value: Out<usize>,
     flag: FlagOut,
 ) -> Result<()> {
-    match win.get()?.predefined_attribute(call.abi, keyval) {
+    match win.get()?.predefined_attribute(call.abi, key_in_c(call, keyval)) {
+        Some((_, integer)) if call.language == Language::Fortran => {
+            answer(Some(integer as usize), value, flag)
+        }
         Some((predefined, _)) => answer(Some(predefined), value, flag),
         None => get_attr(call, win, keyval, value, flag),
     }
