@@ -75,7 +75,8 @@ pub fn plan(
     let universe_size = match (line.universe_size, surroundings.text("MPIEXEC_UNIVERSE_SIZE")) {
         (Some(size), _) => size,
         (None, Some(size)) => count(size).map_err(|e| format!("MPIEXEC_UNIVERSE_SIZE: {e}"))?,
-        (None, None) => pool.slots,
+        // Full hosts take more ranks, so a program that spawns into the room left always has some.
+        (None, None) => pool.slots.max(ranks.len() as u32 + 1),
     };
     let timeout = match (line.timeout, surroundings.text("MPIEXEC_TIMEOUT")) {
         (None, Some(time)) if time != "-1" => {

@@ -55,10 +55,12 @@ static void names(void) {
 int main(int argc, char **argv) {
     MPI_Comm first, second, family;
     MPI_Info infos[2] = {MPI_INFO_NULL};
-    int codes[2] = {-1, -1}, last;
+    int codes[2] = {-1, -1}, last, *universe, found;
     check_init();
     MPI_Comm_get_parent(&first);
     CHECK_EQ(first != MPI_COMM_NULL, argc > 1);
+    MPI_Comm_get_attr(WORLD, MPI_UNIVERSE_SIZE, &universe, &found);
+    CHECK(found && *universe > world_size);
     if (argc > 1) return child(first, argv);
 
     last = world_size - 1;

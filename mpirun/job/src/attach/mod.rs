@@ -101,7 +101,7 @@ fn stand_alone() -> Result<Joined> {
             id: sys::random_id()?,
             secret: sys::random()?,
             size: 1,
-            universe_size: sys::allowed_cpus().len().max(1) as u32,
+            universe_size: sys::allowed_cpus().len().max(2) as u32,
             host: sys::host_name(),
             memory_id: sys::random_id()?,
             local_size: 1,

@@ -44,6 +44,8 @@ impl Launcher {
             world: self.last_world,
             id,
             secret,
+            // Its parent is part of the universe too.
+            universe_size: self.template.universe_size.max(seats.len() as u32 + 1),
             seats,
             programs: spawned.into_iter().map(|spawned| self.inherit(spawned.program)).collect(),
             // The cores have been shared out already.
