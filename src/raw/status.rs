@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use candor_pml::{Error, Result, error};
+use candor_pml::{Datatype, Error, Result, error};
 
 /// The largest tag. Tags start at zero.
 pub const MAX_TAG: i32 = i32::MAX;
@@ -70,6 +70,24 @@ impl Status {
     #[inline]
     pub fn verify(&self, element: impl FnOnce() -> Option<usize>) -> Result<()> {
         if self.excess == 0 { Ok(()) } else { Err(self.truncation(element())) }
+    }
+
+    /// Fails if the message ends inside one of the basic values of a datatype with gaps. Others are
+    /// spared, since programs do receive bytes of any length as `MPI_INT`.
+    pub fn verify_values(&self, datatype: &Datatype) -> Result<()> {
+        if self.bytes.is_multiple_of(datatype.size())
+            || datatype.is_dense(1)
+            || datatype.values_in(self.bytes).is_some()
+        {
+            return Ok(());
+        }
+        Err(error!(
+            Type,
+            "the message from {} has {} bytes, which end in the middle of a value of the receive's \
+             datatype; both sides must use the same sequence of basic types",
+            self.source,
+            self.bytes
+        ))
     }
 
     #[cold]

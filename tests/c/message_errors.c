@@ -36,6 +36,12 @@ static void messages(void) {
                "28 bytes (a count of 7), but the receive buffer holds only 12 bytes (a count of 3)");
     CHECK(status.MPI_SOURCE == peer && status.MPI_TAG == 5);
 
+    MPI_Datatype every_other;
+    MPI_Type_vector(2, 1, 2, MPI_INT, &every_other), MPI_Type_commit(&every_other);
+    MPI_Send("abcde", 5, MPI_CHAR, peer, 6, WORLD);
+    CHECK_SAYS(MPI_Recv(data, 1, every_other, peer, 6, WORLD, &status), MPI_ERR_TYPE, "middle of a value");
+    MPI_Type_free(&every_other);
+
     CHECK_ERROR(MPI_Request_free(&null), MPI_ERR_REQUEST);
     CHECK_ERROR(MPI_Waitall(-1, &null, MPI_STATUSES_IGNORE), MPI_ERR_COUNT);
     MPI_Isend(data, 1, MPI_INT, MPI_PROC_NULL, 0, WORLD, &request);

@@ -61,7 +61,7 @@ static void all(void) {
     while (!flag) MPI_Request_get_status_all(N, requests, &flag, MPI_STATUSES_IGNORE);
     statuses[0].MPI_ERROR = 77;
     MPI_Testall(N, requests, &flag, statuses);
-    CHECK(flag && statuses[0].MPI_ERROR == 77 && statuses[4].MPI_SOURCE == peer);
+    CHECK(flag && statuses[0].MPI_ERROR == MPI_SUCCESS && statuses[4].MPI_SOURCE == peer);
     CHECK(requests[0] == MPI_REQUEST_NULL && requests[INACTIVE_AT] != MPI_REQUEST_NULL);
     check_empty(&statuses[NULL_AT]), check_empty(&statuses[INACTIVE_AT]);
 }

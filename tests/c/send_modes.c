@@ -105,6 +105,7 @@ static void nobody(void) {
     MPI_Message message;
     in[0] = -1;
     MPI_Ssend(out, 1, MPI_INT, MPI_PROC_NULL, TAG, WORLD);
+    MPI_Send(NULL, 0, MPI_DATATYPE_NULL, MPI_PROC_NULL, TAG, WORLD);
     MPI_Recv(in, 1, MPI_INT, MPI_PROC_NULL, TAG, WORLD, &statuses[0]);
     MPI_Irecv(in, 1, MPI_INT, MPI_PROC_NULL, TAG, WORLD, &request);
     MPI_Wait(&request, &statuses[1]);

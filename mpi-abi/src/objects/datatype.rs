@@ -20,7 +20,12 @@ impl Address {
     /// The user's `count` elements here, after every check that such a triple needs.
     #[inline]
     pub fn buffer(self, count: i64, datatype: DatatypeHandle) -> Result<Buffer> {
-        self.buffer_of(count, datatype.get()?)
+        match datatype.get() {
+            Ok(datatype) => self.buffer_of(count, datatype),
+            // MPICH allows this, so programs signal with such empty messages.
+            Err(_) if count == 0 && datatype.is_null() => Ok(Buffer::EMPTY),
+            Err(error) => Err(error),
+        }
     }
 
     #[inline]

@@ -37,5 +37,10 @@ fn received(
     status: StatusArg,
 ) -> Result<()> {
     status.fill(call.abi, &outcome);
+    if !datatype.is_predefined()
+        && let Ok(datatype) = datatype.get()
+    {
+        outcome.verify_values(datatype)?;
+    }
     outcome.verify(|| datatype.get().ok().map(|datatype| datatype.size()))
 }

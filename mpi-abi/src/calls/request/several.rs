@@ -41,10 +41,12 @@ fn collect_each(
     statuses.check(indices.len())?;
     let mut failure = None;
     for (place, index) in indices.enumerate() {
-        let outcome = collect(call, requests.at(index), statuses.at(place));
-        if outcome.is_err() || failure.is_some() {
-            note(call, outcome, (index, place), statuses, &mut failure)?;
-        }
+        let status = statuses.at(place);
+        // The standard promises the error fields only after a failure, but programs read them.
+        status.error().set(match collect(call, requests.at(index), status) {
+            Ok(()) => 0,
+            Err(error) => note(call, error, index, &mut failure)?,
+        });
     }
     failure.map_or(Ok(()), |(owner, error)| {
         call.blame(owner);
@@ -52,28 +54,22 @@ fn collect_each(
     })
 }
 
-/// The statuses' error fields are written only once a request has failed, and then all of them.
+/// Keeps the first failure for the whole call, and returns this one's code for its status.
 #[cold]
 fn note(
     call: &Call,
-    outcome: Result<()>,
-    (index, place): (usize, usize),
-    statuses: Statuses,
-    failure: &mut Option<(Subject, Error)>,
-) -> Result<()> {
-    match outcome {
-        Ok(()) => statuses.at(place).error().set(0),
-        Err(error) if error.class() == Class::Request => return Err(error),
-        Err(error) => {
-            statuses.at(place).error().set(call.code_of(&error));
-            failure.get_or_insert_with(|| {
-                (0..place).for_each(|earlier| statuses.at(earlier).error().set(0));
-                let class = error.class().name();
-                (call.subject(), error!(InStatus, "request {index} failed with {class}: {error}"))
-            });
-        }
+    error: Error,
+    index: usize,
+    first: &mut Option<(Subject, Error)>,
+) -> Result<i32> {
+    if error.class() == Class::Request {
+        return Err(error);
     }
-    Ok(())
+    let class = error.class().name();
+    first.get_or_insert_with(|| {
+        (call.subject(), error!(InStatus, "request {index} failed with {class}: {error}"))
+    });
+    Ok(call.code_of(&error))
 }
 
 fn all_if_done(
