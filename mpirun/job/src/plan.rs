@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use crate::Settings;
 
+/// The most ranks in one world.
+pub const MAX_RANKS: u32 = 1 << 20;
+
 /// `B` is a binding policy, which this crate only carries to each host.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan<B> {

@@ -24,12 +24,11 @@ use command_line::{CommandLine, Errand};
 use planner::Remarks;
 use surroundings::Surroundings;
 
-use crate::plan::Plan;
+use crate::plan::{MAX_RANKS, Plan};
 
 /// A sentence for the user: the cause, and what to do about it.
 type Result<T> = std::result::Result<T, String>;
 
-const MAX_RANKS: u32 = 1 << 20;
 const USAGE_STATUS: u8 = 2;
 
 /// Reads `mpirun`'s arguments. Anything but a launch is done here, and only its status is left.

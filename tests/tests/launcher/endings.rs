@@ -1,6 +1,6 @@
 //! However a job ends, the cause is named and nothing is left.
 
-use candor_tests::harness::{Program, Running, Scratch, run, tool};
+use candor_tests::harness::{Program, Running, Scratch, command, run, tool};
 
 use crate::{
     assert_all_end, assert_ending, await_pids, numbers, shell_job, signal, state_of, write_script,
@@ -28,6 +28,15 @@ fn the_rank_at_fault_is_named_after_its_last_words() {
             assert_eq!(pids.len(), 3, "{outcome}");
             assert_all_end(&pids);
         }
+    }
+}
+
+#[test]
+fn a_spawned_rank_that_crashes_ends_its_parent_with_or_without_mpirun() {
+    let program = Program::build("launch/spawner.c");
+    let alone = run(command(&program.path).arg("crash"));
+    for outcome in [alone, program.run(1, &[], &["crash"])] {
+        assert_ending(&outcome, 139, &["rank 1 of the spawned", "SIGSEGV"]);
     }
 }
 
@@ -83,6 +92,13 @@ fn a_program_that_cannot_start_gives_one_line() {
         assert_ending(&outcome, status, &[&format!("cannot start {arguments} on"), cause]);
         assert_eq!(outcome.stderr.lines().count(), 1, "{outcome}");
     }
+}
+
+#[test]
+fn too_many_ranks_for_one_host_are_refused_before_any_starts() {
+    let outcome = run(&mut shell_job("-n 100000", "echo started"));
+    assert_ending(&outcome, 1, &["100000 ranks", "limit of 8192"]);
+    assert_eq!(outcome.stdout, "");
 }
 
 #[test]

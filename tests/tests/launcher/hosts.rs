@@ -44,6 +44,14 @@ fn arguments_and_environment_arrive_byte_for_byte() {
 }
 
 #[test]
+fn spawned_ranks_fill_the_slots_of_hosts_not_used_so_far() {
+    let program = Program::build("launch/spawner.c");
+    let mut mpirun = through_ssh(&program.folder, LOG_IN, "-n 1 -H localhost:1,b:1,c:4");
+    let outcome = run(mpirun.arg(&program.path).arg("live"));
+    outcome.assert_passed(1).assert_passed(2).assert_says(&["child 0 on b", "child 1 on c"]);
+}
+
+#[test]
 fn many_hosts_are_started_as_a_tree() {
     let folder = Scratch::new();
     for (options, direct) in [("", 32), ("--no-tree-spawn", 40)] {

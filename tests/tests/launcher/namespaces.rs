@@ -2,7 +2,7 @@
 
 use candor_tests::harness::{Outcome, Program, command, prefix, run};
 
-use crate::write_script;
+use crate::{assert_ending, write_script};
 
 /// Everything inside ends with the first process.
 const UNSHARE: [&str; 7] =
@@ -84,4 +84,18 @@ fn a_job_on_one_host_opens_no_port() {
         cat /proc/net/tcp* /proc/net/udp* | grep -v local_address || echo no sockets";
     let outcome = inside(&program, "ip link set lo up", script);
     outcome.inspect(|outcome| assert_eq!(outcome.assert_succeeded().stdout, "no sockets\n"));
+}
+
+#[test]
+fn the_out_of_memory_killer_is_blamed_only_if_it_has_struck() {
+    let program = Program::build("launch/endings.c");
+    // A pipe stands in for the kernel's counts until the agent has read them once.
+    let fake = "rm -f before; mkfifo before; mount --bind before /proc/vmstat";
+    let rank = "echo oom_kill 4 > before; mount --bind after /proc/vmstat; kill -KILL $$";
+    for (victims, is_blamed) in [(4, false), (5, true)] {
+        let script = format!("{fake}; echo oom_kill {victims} > after; mpirun -n 1 sh -c '{rank}'");
+        let Some(outcome) = inside(&program, fake, &script) else { return };
+        assert_ending(&outcome, 137, &["rank 0 on", "SIGKILL"]);
+        assert_eq!(outcome.stderr.contains("out-of-memory killer"), is_blamed, "{outcome}");
+    }
 }

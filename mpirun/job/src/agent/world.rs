@@ -18,6 +18,9 @@ use crate::sys::process::{self, Launch};
 use crate::sys::{self, socket};
 use crate::watch::Board;
 
+/// As many as a kernel can have CPUs. More is a slip of the keyboard, which would swamp the host.
+const MAX_LOCAL_RANKS: usize = 8192;
+
 /// Resolves a binding policy, in its text form, for the given ranks of the named host.
 pub type Binder = fn(policy: &str, host: &str, ranks: &[u32]) -> Result<Seating, String>;
 
@@ -96,6 +99,13 @@ impl Agent {
             return Ok(());
         }
         let host = self.up.name.clone();
+        if ranks.len() > MAX_LOCAL_RANKS {
+            let count = ranks.len();
+            let why = format!(
+                "{count} ranks on {host} are over the limit of {MAX_LOCAL_RANKS} for one host; name more hosts"
+            );
+            return Err((1, why));
+        }
         let seating = self.seat(spec, &ranks).map_err(|why| (1, format!("on {host}: {why}")))?;
         if spec.report_bindings {
             seating.reports.into_iter().for_each(|report| self.up.note(report));

@@ -105,3 +105,25 @@ impl Names {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_launchers_can_ask_each_other_at_once() {
+        let service = |name: &str| format!("{name} of test {}", std::process::id());
+        let [mut east, mut west] = [(); 2].map(|()| Names::default());
+        east.publish(service("east"), "1".into()).unwrap();
+        west.publish(service("west"), "2".into()).unwrap();
+        // Neither is answered until the other is asking too, and by then both have called.
+        let ports = std::thread::scope(|scope| {
+            let from_west = scope.spawn(|| west.lookup(&service("east")));
+            let from_east = east.lookup(&service("west"));
+            (from_east, from_west.join().unwrap())
+        });
+        assert_eq!(ports, (Ok("2".into()), Ok("1".into())));
+        drop(west);
+        assert!(east.lookup(&service("west")).is_err());
+    }
+}

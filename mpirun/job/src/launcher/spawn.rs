@@ -1,11 +1,9 @@
 //! Placing the ranks of a spawned world.
 
 use super::{Asker, Launcher};
-use crate::plan::Program;
+use crate::plan::{MAX_RANKS, Program};
 use crate::protocol::{HostId, LAUNCHER_HOST, Seat, Spawned, WorldSpec};
 use crate::sys;
-
-const MAX_SPAWNED: u64 = 1 << 20;
 
 impl Launcher {
     pub(super) fn spawn(
@@ -15,8 +13,8 @@ impl Launcher {
         parent: String,
     ) -> Result<(), String> {
         let total: u64 = spawned.iter().map(|spawned| u64::from(spawned.count)).sum();
-        if !(1..=MAX_SPAWNED).contains(&total) {
-            return Err(format!("a spawn starts 1 to {MAX_SPAWNED} processes, not {total}"));
+        if !(1..=MAX_RANKS.into()).contains(&total) {
+            return Err(format!("a spawn starts 1 to {MAX_RANKS} processes, not {total}"));
         }
         if self.status.is_some() {
             return Err("the job is ending".into());
