@@ -139,10 +139,8 @@ impl Pmix {
     fn check(&self, call: &str, status: c_int) -> Result<()> {
         if status != 0 {
             // SAFETY: it returns a constant string for any number.
-            bail!(
-                "{call} gave {}",
-                unsafe { CStr::from_ptr((self.library.error_string)(status)) }.to_string_lossy()
-            );
+            let meaning = unsafe { CStr::from_ptr((self.library.error_string)(status)) };
+            bail!("{call} gave {}", meaning.to_string_lossy());
         }
         Ok(())
     }
