@@ -15,4 +15,4 @@ pub use contract::{
 };
 pub use network::{Network, NetworkSetup, Route};
 pub use peer::{Peer, ProcessId};
-pub use sm::HostMemory;
+pub use sm::{HostMemory, usual_single_copy_size};

@@ -2,9 +2,10 @@
 
 use std::future::Future;
 
+use candor_btl::Transport;
 use candor_pml::{Result, error};
 
-use crate::{Channel, Label, Roster, Team, Terms};
+use crate::{Blocking, Channel, Label, Roster, Team, Terms, now};
 
 /// The arguments of one collective call on one rank. It can be run any number of times.
 pub trait Collective: Send + Sync {
@@ -13,6 +14,13 @@ pub trait Collective: Send + Sync {
     /// Whether the send and receive buffers certainly share memory, which the standard forbids.
     fn is_aliased(&self) -> bool {
         false
+    }
+
+    /// A shortcut for a blocking call within one group, if there is one for these arguments. It
+    /// exchanges the same messages as [`within`](Self::within), so ranks need not agree on it.
+    #[inline(always)]
+    fn at_once<C: Channel>(&self, _team: &Team<C>) -> Option<Result<()>> {
+        None
     }
 
     /// Runs within one group.
@@ -63,6 +71,21 @@ pub async fn perform<C: Channel>(
     } else {
         apart(|| async { collective.between(&team, &team.remote()).await }).await
     }
+}
+
+/// Like [`perform`], on a channel that waits in the call.
+#[inline(always)]
+pub fn perform_now<T: Transport + Send, R: Roster>(
+    channel: &Blocking<T, R>,
+    collective: &impl Collective,
+    label: Label,
+) -> Result<()> {
+    let terms = collective.terms(channel.roster()).labelled(label);
+    let team = Team::new(channel, &terms);
+    if channel.roster().remote_size() > 0 {
+        return now(apart(|| async { collective.between(&team, &team.remote()).await }));
+    }
+    collective.at_once(&team).unwrap_or_else(|| now(collective.within(&team)))
 }
 
 /// Moves a rare or long-running part to the heap, so that it does not weigh on the futures and

@@ -65,7 +65,7 @@ pub use barrier::Barrier;
 pub use bcast::Bcast;
 pub use blocks::Blocks;
 pub use channel::{Blocking, Channel, Link, Polled, Roster, now};
-pub use collective::{Collective, Root, perform};
+pub use collective::{Collective, Root, perform, perform_now};
 pub use gather::Gather;
 pub use hosts::Hosts;
 pub use mismatch::describe;

@@ -33,7 +33,7 @@ impl<'a> Operands<'a> {
     }
 
     /// Whether the caller's own buffers meet the conditions above.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn are_usable(&self) -> bool {
         let Self { input, output, .. } = self;
         input.contiguous().is_some()

@@ -9,7 +9,7 @@ use crate::collective::apart;
 use crate::operator::start_of;
 use crate::overlap::same_place;
 use crate::scratch::Scratch;
-use crate::{Channel, Reduction, Team, mismatch};
+use crate::{Channel, Reduction, Team, mismatch, now};
 
 /// A send that may be under way. If a call fails and drops it, it lets go of its buffer.
 #[must_use]
@@ -119,6 +119,24 @@ impl<'a, C: Channel> Team<'a, C> {
         sending.finish().await
     }
 
+    /// [`exchange_combining`](Self::exchange_combining) with one partner, for a predefined
+    /// operator on a blocking channel.
+    #[inline(always)]
+    pub(crate) fn exchange_folding_now(
+        &self,
+        partner: usize,
+        data: &Buffer,
+        combine: Combine<'_>,
+    ) -> Result<()> {
+        let (member, signature) = (self.member(partner), self.terms.signature);
+        if let request @ Some(_) = self.channel.start_send(member, data, signature)? {
+            let sending = Some(Sending { channel: self.channel, request });
+            return now(apart(|| self.combine_from_copy(partner, combine, sending)));
+        }
+        let status = now(self.channel.recv(member, combine.into, signature, combine.fold()))?;
+        self.check(&status, combine.into.len())
+    }
+
     async fn combine_from_copy(
         &self,
         from: usize,
@@ -135,7 +153,7 @@ impl<'a, C: Channel> Team<'a, C> {
         reduction.combine(left, right, into)
     }
 
-    #[inline]
+    #[inline(always)]
     fn check(&self, status: &Status, expected: usize) -> Result<()> {
         if status.signature == self.terms.signature && status.sent == expected {
             return Ok(());

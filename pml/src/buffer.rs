@@ -114,7 +114,7 @@ impl Buffer {
     }
 
     /// Stores `from` as the packed bytes from `offset` on.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, offset: usize, from: &[u8]) {
         // SAFETY: the slice is only read.
         unsafe { self.copy::<false>(offset, from.as_ptr().cast_mut(), from.len()) }
@@ -160,7 +160,7 @@ impl Buffer {
     ///
     /// # Safety
     /// `len` bytes at `packed` must be valid for that.
-    #[inline]
+    #[inline(always)]
     unsafe fn copy<const PACK: bool>(&self, offset: usize, packed: *mut u8, len: usize) {
         assert!(offset <= self.len && len <= self.len - offset);
         let dense = self.start().wrapping_add(offset);

@@ -30,14 +30,14 @@ impl Header {
         Self { bytes: [0; FIRST_PIECE], len: 0 }
     }
 
-    /// The envelope, and the signature if its lane has them.
+    /// `signature` is given exactly if the envelope's lane has them.
     #[inline(always)]
-    pub fn of(envelope: &Envelope, signature: &Signature) -> Self {
+    pub fn of(envelope: &Envelope, signature: Option<&Signature>) -> Self {
         let mut header = Self::new();
         header.push(envelope.context.0[0]);
         header.push(envelope.context.0[1]);
         header.push(u64::from(envelope.source) | u64::from(envelope.tag as u32) << 32);
-        if envelope.context.is_signed() {
+        if let Some(signature) = signature {
             header.push(signature.call);
             header.push(signature.bytes);
         }

@@ -36,12 +36,19 @@ impl Info {
         Self::check_key(key)?;
         if value.len() > Self::MAX_VALUE {
             let (length, limit) = (value.len(), Self::MAX_VALUE);
-            return Err(error!(InfoValue, "the value of {key:?} has {length} bytes; the limit is {limit}"));
+            return Err(error!(
+                InfoValue,
+                "the value of {key:?} has {length} bytes; the limit is {limit}"
+            ));
         }
         match self.position(key) {
             Some(index) => self.entries[index].1 = value.to_owned(),
-            None if self.len() < Self::MAX_KEYS => self.entries.push((key.to_owned(), value.to_owned())),
-            None => return Err(error!(Info, "an info object holds at most {} keys", Self::MAX_KEYS)),
+            None if self.len() < Self::MAX_KEYS => {
+                self.entries.push((key.to_owned(), value.to_owned()))
+            }
+            None => {
+                return Err(error!(Info, "an info object holds at most {} keys", Self::MAX_KEYS));
+            }
         }
         Ok(())
     }
@@ -110,6 +117,9 @@ mod tests {
         info.set(&text(Info::MAX_KEY), &text(Info::MAX_VALUE)).unwrap();
         assert_eq!(info.set("", "v").unwrap_err().class(), Class::InfoKey);
         assert_eq!(info.set(&text(Info::MAX_KEY + 1), "v").unwrap_err().class(), Class::InfoKey);
-        assert_eq!(info.set("k", &text(Info::MAX_VALUE + 1)).unwrap_err().class(), Class::InfoValue);
+        assert_eq!(
+            info.set("k", &text(Info::MAX_VALUE + 1)).unwrap_err().class(),
+            Class::InfoValue
+        );
     }
 }

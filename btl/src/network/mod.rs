@@ -30,7 +30,8 @@ pub struct NetworkSetup {
     pub allow_sm: bool,
     pub allow_tcp: bool,
     pub spans_hosts: bool,
-    pub single_copy: bool,
+    /// The size from which neighbours copy a message straight between their memories, if any.
+    pub single_copy_from: Option<usize>,
     pub tcp: tcp::Config,
 }
 
@@ -64,7 +65,7 @@ impl Network {
         let memory = setup.host_memory.filter(|memory| setup.allow_sm && memory.slots > 1);
         let all_share = memory.as_ref().map_or(1, |memory| memory.slots) == setup.size;
         let open = |memory| {
-            SharedMemory::open(memory, setup.single_copy).map_err(|why| {
+            SharedMemory::open(memory, setup.single_copy_from).map_err(|why| {
                 let remedy = "raise `ulimit -v` and `ulimit -f`, or run with `--mca btl tcp,self`";
                 io::Error::new(why.kind(), format!("cannot map shared memory ({why}); {remedy}"))
             })

@@ -19,7 +19,7 @@ impl Transport for Network {
     fn send<B: Body + ?Sized>(&mut self, to: Peer, packet: &Packet<B>, cursor: usize) -> Sent {
         match self.neighbour(to) {
             Some((shared, slot)) => shared.send(slot, packet, cursor),
-            None => self.send_unshared(to, packet, cursor),
+            None => self.send_unshared(to, &Packet { ..*packet }, cursor),
         }
     }
 

@@ -20,14 +20,12 @@ pub fn short(into: &mut [u8], from: &[u8]) {
     }
 }
 
+/// Copies a header by the words that it was just written in, since wider loads would stall.
 #[inline(always)]
-pub fn into_record(into: &mut [u8], from: &[u8]) {
-    short(into, from);
-}
-
-#[inline]
-pub fn into_chunk(into: &mut [u8], from: &[u8]) {
-    into.copy_from_slice(from);
+pub fn words(into: &mut [u8], from: &[u8]) {
+    let ((into, into_rest), (from, from_rest)) = (into.as_chunks_mut::<8>(), from.as_chunks());
+    into.iter_mut().zip(from).for_each(|(into, from)| *into = *from);
+    short(into_rest, from_rest);
 }
 
 /// Begins to take a cache line from the reader, so that a burst of sends does not wait for each.

@@ -7,6 +7,7 @@ mod inlet;
 #[cfg(all(test, loom))]
 mod loom;
 mod outlet;
+mod pace;
 mod record;
 mod ring;
 mod segment;
@@ -21,12 +22,11 @@ use std::sync::Arc;
 
 use crate::{Capabilities, Peer};
 use direct::Proof;
+pub use direct::usual_single_copy_size;
 use outlet::Outlet;
 use ring::Reader;
 use segment::{Ring, Segment};
 pub use wake::FutexSleeper;
-
-const DIRECT_FROM: usize = 512 << 10;
 
 /// An empty memory file that the ranks of one host share.
 #[derive(Debug)]
@@ -48,6 +48,7 @@ pub struct SharedMemory {
     id: u64,
     slot: usize,
     has_membarrier: bool,
+    direct_from: usize,
     proof: Proof,
     /// What `proof` points to.
     _nonce: Box<u64>,
@@ -70,7 +71,8 @@ struct Neighbour {
 pub type Card = [u64; 6];
 
 impl SharedMemory {
-    pub fn open(memory: HostMemory, single_copy: bool) -> io::Result<Self> {
+    /// Messages of `direct_from` bytes or more are copied once, and not through the memory.
+    pub fn open(memory: HostMemory, direct_from: Option<usize>) -> io::Result<Self> {
         let slot = memory.slot as usize;
         let segment = Arc::new(Segment::map(memory.fd, memory.slots as usize)?);
         let neighbour = |other| {
@@ -95,7 +97,8 @@ impl SharedMemory {
             id: memory.id,
             slot,
             has_membarrier: sync::register(),
-            proof: if single_copy { Proof::of_this_process(&nonce) } else { Proof::default() },
+            proof: direct_from.map_or_else(Proof::default, |_| Proof::of_this_process(&nonce)),
+            direct_from: direct_from.unwrap_or(usize::MAX),
             _nonce: nonce,
             offers: 0,
             socket: None,
@@ -119,6 +122,6 @@ impl SharedMemory {
     }
 
     pub fn capabilities(&self) -> Capabilities {
-        Capabilities { direct_from: DIRECT_FROM, ..Capabilities::default() }
+        Capabilities { direct_from: self.direct_from, ..Capabilities::default() }
     }
 }

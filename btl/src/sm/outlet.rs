@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::slice;
 
+use super::pace::Pace;
 use super::record::{IN_RECORD, Label, PAYLOAD, PIECE, Part, Place, cells};
 use super::ring::Writer;
 use super::segment::{CELL, CHUNK, CHUNK_DATA, CHUNKS, Ring};
@@ -19,13 +20,19 @@ pub struct Outlet {
     pub writer: Writer<Ring>,
     /// Chunks that the peer may still be reading, each with its record's position.
     loans: VecDeque<(u64, usize)>,
+    pace: Pace,
     /// A packet did not fit.
     pub stalled: bool,
 }
 
 impl Outlet {
     pub fn new(ring: Ring) -> Self {
-        Self { writer: Writer::new(ring), loans: VecDeque::new(), stalled: false }
+        Self {
+            writer: Writer::new(ring),
+            loans: VecDeque::new(),
+            pace: Pace::default(),
+            stalled: false,
+        }
     }
 
     fn reclaim(&mut self, free: &mut Vec<usize>) {
@@ -51,7 +58,7 @@ impl SharedMemory {
         let writer = &mut neighbour.outlet.writer;
         let (size, header) = (packet.size(), packet.header.len());
         if PAYLOAD + size > writer.storage.longest_record() {
-            return self.send_pieces(to, packet, cursor);
+            return self.send_pieces(to, &Packet { ..*packet }, cursor);
         }
         let cells = cells(PAYLOAD + size);
         let Some(cell) = writer.reserve(cells) else {
@@ -62,10 +69,11 @@ impl SharedMemory {
         let record =
             unsafe { slice::from_raw_parts_mut(writer.storage.cell(cell).add(PAYLOAD), size) };
         match packet.body.as_slice() {
-            Some(body) => copy::into_record(&mut record[header..], body),
+            Some(body) if body.len() <= CELL => copy::short(&mut record[header..], body),
+            Some(body) => neighbour.outlet.pace.copy(&mut record[header..], body),
             None => packet.body.read(0, &mut record[header..]),
         }
-        copy::short(&mut record[..header], packet.header);
+        copy::words(&mut record[..header], packet.header);
         let label = Label { part: Part::Whole, kind: packet.kind, len: size };
         let must_ring = writer.publish(cells, label.encode(), neighbour.fenced);
         copy::claim_line(writer.storage.cell(writer.upcoming()));
@@ -114,7 +122,7 @@ impl SharedMemory {
         }
         let chunk = self.take_chunk();
         let neighbour = &mut self.neighbours[to];
-        let Outlet { writer, loans, .. } = &mut neighbour.outlet;
+        let Outlet { writer, loans, pace, .. } = &mut neighbour.outlet;
         let record = writer.storage.cell(cell);
         let (start, offset, cells) = match chunk {
             Some(chunk) => {
@@ -135,9 +143,9 @@ impl SharedMemory {
         // long enough.
         let piece = unsafe { slice::from_raw_parts_mut(start, header.len() + len) };
         let (head, body) = piece.split_at_mut(header.len());
-        copy::short(head, header);
+        copy::words(head, header);
         match packet.body.as_slice() {
-            Some(all) => copy::into_chunk(body, &all[cursor..cursor + len]),
+            Some(all) => pace.copy(body, &all[cursor..cursor + len]),
             None => packet.body.read(cursor, body),
         }
         let place = Place { size: packet.size() as u64, offset };

@@ -42,6 +42,19 @@ impl Collective for Allreduce {
         self.send.as_ref().is_some_and(|send| aliased(send, &self.recv))
     }
 
+    #[inline(always)]
+    fn at_once<C: Channel>(&self, team: &Team<C>) -> Option<Result<()>> {
+        let operands = self.operands();
+        let algorithm = choice::allreduce(team.shape(), operands.input.len(), &self.reduction);
+        let is_plain = matches!(algorithm, Algorithm::RecursiveDoubling)
+            && team.size > 1
+            && team.size.is_power_of_two()
+            && team.hosts().is_none()
+            && self.reduction.as_predefined().is_some()
+            && operands.are_usable();
+        if is_plain { Some(recursive_doubling::at_once(team, operands)) } else { None }
+    }
+
     #[inline]
     async fn within<C: Channel>(&self, team: &Team<'_, C>) -> Result<()> {
         let operands = self.operands();

@@ -30,3 +30,15 @@ pub(super) async fn recursive_doubling<C: Channel>(
     }
     pairing.leave(team, operands.output).await
 }
+
+/// The same for a power of two of ranks, a predefined operator and a blocking channel. Nested
+/// futures would cost more here than the messages do.
+#[inline(always)]
+pub(super) fn at_once<C: Channel>(team: &Team<C>, operands: Operands) -> Result<()> {
+    let mut so_far = operands.input;
+    for partner in (0..team.size.ilog2()).map(|step| team.rank ^ 1 << step) {
+        team.exchange_folding_now(partner, so_far, operands.onto(so_far, partner < team.rank))?;
+        so_far = operands.output;
+    }
+    Ok(())
+}

@@ -75,6 +75,7 @@ pub enum Operator {
 }
 
 #[derive(Clone)]
+#[repr(usize)]
 enum Method {
     Kernel(Predefined, Kernel),
     User(Arc<(UserOperator, Datatype)>),
@@ -96,7 +97,7 @@ impl Reduction {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn predefined(operator: Predefined, datatype: &Datatype) -> Result<Self> {
         if operator.is_one_sided() {
             return Err(error!(Op, "{} is only for one-sided calls", operator.name()));

@@ -118,7 +118,7 @@ impl<K: Stored> HandleOut<K> {
     }
 
     /// The short form of `free`, for kinds that have neither attributes nor error handlers.
-    #[inline]
+    #[inline(always)]
     pub fn take(self) -> Result<K::Object> {
         self.handle().remove().inspect(|_| self.set_null())
     }

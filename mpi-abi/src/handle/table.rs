@@ -58,7 +58,7 @@ impl<K: Stored> Table<K> {
         self.occupied(handle).map(|slot| NonNull::from(&slot.object).cast())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&self, object: K::Object) -> Result<Handle<K>> {
         let _guard = self.exclude();
         // SAFETY: other threads are excluded.
@@ -70,7 +70,7 @@ impl<K: Stored> Table<K> {
         Ok(Handle::from_id(id.into()))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&self, handle: Handle<K>) -> Option<K::Object> {
         let _guard = self.exclude();
         let slot = self.occupied(handle).filter(|_| !handle.is_predefined())?;

@@ -18,7 +18,7 @@ pub const FIRST_PAGE: isize = 4096;
 
 impl Address {
     /// The user's `count` elements here, after every check that such a triple needs.
-    #[inline]
+    #[inline(always)]
     pub fn buffer(self, count: i64, datatype: DatatypeHandle) -> Result<Buffer> {
         match datatype.get() {
             Ok(datatype) => self.buffer_of(count, datatype),
@@ -28,8 +28,21 @@ impl Address {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn buffer_of(self, count: i64, datatype: &Datatype) -> Result<Buffer> {
+        if let Some(primitive) = datatype.as_predefined()
+            && primitive.size() == primitive.extent()
+            && let Ok(count) = u32::try_from(count)
+            && self.pointer() as isize >= FIRST_PAGE
+        {
+            // SAFETY: the caller of the MPI function vouches for the memory.
+            return Ok(unsafe { Buffer::bytes(self.pointer(), count as usize * primitive.size()) });
+        }
+        self.unusual_buffer(count, datatype)
+    }
+
+    #[inline(never)]
+    fn unusual_buffer(self, count: i64, datatype: &Datatype) -> Result<Buffer> {
         let count = checked_count("the count", count)?;
         let len = datatype.packed_size(count)?;
         if self.pointer().is_null() || self.is_in_place() {

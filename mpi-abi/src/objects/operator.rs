@@ -18,7 +18,7 @@ stored!(Op => Operator, |name| {
 });
 
 impl OpHandle {
-    #[inline]
+    #[inline(always)]
     pub fn reduction(self, datatype: DatatypeHandle) -> Result<Reduction> {
         match *self.get()? {
             Operator::Predefined(operator) => Reduction::predefined(operator, datatype.get()?),
@@ -38,6 +38,7 @@ impl OpHandle {
     }
 }
 
+#[inline(never)]
 fn bind(callback: Callback, commutative: bool, handle: DatatypeHandle) -> Result<Reduction> {
     type Function = unsafe extern "C" fn(*mut c_void, *mut c_void, *mut i64, *mut usize);
 

@@ -15,7 +15,7 @@ stored!(Request => Request);
 
 impl RequestOut {
     /// Returns an operation to the user. Its errors go where the call's own would.
-    #[inline]
+    #[inline(always)]
     pub fn issue(self, call: &Call, operation: raw::Request) -> Result<()> {
         self.create(Request { operation, owner: call.subject(), origin: call.name }).map(drop)
     }

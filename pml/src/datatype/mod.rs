@@ -45,7 +45,9 @@ pub const MAX_NESTING: usize = 1024;
 #[derive(Clone)]
 pub struct Datatype(Kind);
 
+// A whole word for the tag, or copies of a buffer stall on its odd padding.
 #[derive(Clone)]
+#[repr(usize)]
 enum Kind {
     Predefined(Primitive),
     Derived(Arc<Derived>),

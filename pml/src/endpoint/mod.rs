@@ -121,7 +121,7 @@ impl<T: Transport> Endpoint<T> {
                 }
             }
         }
-        self.post_and_wait(&incoming)
+        self.post_and_wait(&{ incoming })
     }
 
     #[inline(never)]

@@ -4,7 +4,7 @@ use candor_btl::{Body, Packet, Peer, Sent, Transport};
 
 use super::link::Job;
 use super::{Engine, State};
-use crate::message::{Mode, Outgoing};
+use crate::message::{Mode, Outgoing, Signature};
 use crate::request::{Phase, Request, RequestId, Role};
 use crate::wire::{ANNOUNCE, Control, DATA, EAGER, Field, Header, SYNCHRONOUS};
 use crate::{Buffer, Result};
@@ -22,17 +22,36 @@ impl<T: Transport> Engine<T> {
             && outgoing.mode == Mode::Standard
         {
             link.sent += 1;
-            let header = Header::of(&outgoing.envelope, &outgoing.signature);
-            let packet = Packet { kind: EAGER, header: header.as_bytes(), body };
-            return Ok(match self.transport.send(outgoing.to, &packet, 0) {
+            // The same call twice, so that each has a header of a length known when compiling.
+            let sent = match outgoing.envelope.context.is_signed() {
+                true => self.send_eager(outgoing, Some(&outgoing.signature), body),
+                false => self.send_eager(outgoing, None, body),
+            };
+            return Ok(match sent {
                 Sent::Whole => {
                     self.pay_toll(body.len());
                     None
                 }
-                Sent::Until(cursor) => Some(self.state.continue_later(outgoing, cursor)),
+                Sent::Until(cursor) => Some(self.state.continue_later(&{ *outgoing }, cursor)),
             });
         }
-        self.queue_send(outgoing)
+        // Slow paths get copies, which lets the fast one keep the original in registers.
+        self.queue_send(&{ *outgoing })
+    }
+
+    #[inline(always)]
+    fn send_eager(
+        &mut self,
+        outgoing: &Outgoing,
+        signature: Option<&Signature>,
+        body: &[u8],
+    ) -> Sent {
+        let header = Header::of(&outgoing.envelope, signature);
+        self.transport.send(
+            outgoing.to,
+            &Packet { kind: EAGER, header: header.as_bytes(), body },
+            0,
+        )
     }
 
     #[inline(never)]
@@ -97,7 +116,8 @@ impl<T: Transport> Engine<T> {
         let (kind, header, body) = match job {
             Job::Open { send, kind } => {
                 let Request { label, buffer, .. } = &self.state.requests[send];
-                let mut header = Header::of(&label.envelope, &label.signature);
+                let signature = label.envelope.context.is_signed().then_some(&label.signature);
+                let mut header = Header::of(&label.envelope, signature);
                 if kind != EAGER {
                     header.push(send.to_word());
                 }

@@ -6,6 +6,7 @@ use crate::message::Fold;
 #[inline(always)]
 pub fn store_whole(into: &Buffer, fold: Option<&Fold>, data: &[u8]) {
     match fold {
+        None if data.is_empty() => {}
         None => into.write(0, data),
         Some(fold) => fold_elements(into, fold, 0, data),
     }

@@ -106,7 +106,7 @@ impl Parked {
     /// The oldest message that the pattern accepts.
     #[inline(always)]
     pub fn find(&mut self, pattern: &Pattern) -> Option<u32> {
-        if self.is_empty() { None } else { self.look_up(pattern) }
+        if self.is_empty() { None } else { self.look_up(&{ *pattern }) }
     }
 
     #[inline(never)]

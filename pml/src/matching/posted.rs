@@ -15,7 +15,7 @@ pub struct Posted {
 }
 
 impl Posted {
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, pattern: &Pattern, receive: RequestId) {
         let (form, key) = Form::of(pattern);
         self.queues[form.0].push(&key, receive.0);

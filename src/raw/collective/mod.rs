@@ -11,7 +11,7 @@ pub use candor_coll::{
     NeighbourData, NeighbourExchange, Operator, Predefined, Reduce, ReduceScatter, Reduction, Root,
     Scan, Scatter, UserOperator, aliased, describe,
 };
-use candor_coll::{Blocking, Hosts, Polled, Roster, now, perform};
+use candor_coll::{Blocking, Hosts, Polled, Roster, perform, perform_now};
 use candor_pml::{Context, Lane, Result, error};
 
 use super::{Communicator, Peer, Request, Runtime};
@@ -75,7 +75,7 @@ impl Communicator {
     #[inline]
     pub fn run(&self, collective: &impl Collective, label: Label) -> Result<()> {
         self.runtime().refuse_aliasing(|| collective.is_aliased())?;
-        now(perform(&Blocking::new(self.endpoint(), self, self.next_tag()), collective, label))
+        perform_now(&Blocking::new(self.endpoint(), self, self.next_tag()), collective, label)
     }
 
     #[inline]

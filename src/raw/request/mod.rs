@@ -114,7 +114,7 @@ impl Request {
         attempt(endpoint, || self.is_done(endpoint).then_some(())).is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn wait(&self, endpoint: &Endpoint) -> Result<Status> {
         match self {
             Self::Done => Ok(Status::EMPTY),
@@ -169,6 +169,7 @@ impl Request {
     }
 }
 
+#[inline(never)]
 fn wait_for(operation: &dyn Operation, endpoint: &Endpoint) -> Result<Status> {
     while !operation.is_done(endpoint) {
         let id = operation.awaited();

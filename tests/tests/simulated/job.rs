@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use candor_btl::Peer;
-use candor_coll::{Blocking, Collective, Hosts, Label, Polled, Root, Roster, now, perform};
+use candor_coll::{Blocking, Collective, Hosts, Label, Polled, Root, Roster, perform, perform_now};
 use candor_pml::{Context, Lane, Result};
 use candor_tests::simulator::{Cluster, Conditions, Dice};
 use proptest::prelude::*;
@@ -182,7 +182,7 @@ impl Job {
             }
         }
         let channel = Blocking::new(self.cluster.endpoint(blocking), &*self.seats[blocking], tag);
-        let call = || now(perform(&channel, &blocking_call, Label::program(WORD)));
+        let call = || perform_now(&channel, &blocking_call, Label::program(WORD));
         self.cluster.with_blocking_rank(blocking, call).unwrap();
         self.settle();
         outcomes.into_iter().for_each(|outcome| assert_eq!(outcome(), Some(Ok(()))));

@@ -49,7 +49,7 @@ fn checked_root(call: &Call, comm: &Communicator, root: i32) -> Result<Root> {
 
 /// The buffer of this rank's own data. It has none if it passes `MPI_IN_PLACE`, or belongs to the
 /// root's group of an intercommunicator.
-#[inline]
+#[inline(always)]
 fn own_buffer(
     address: Address,
     count: i64,

@@ -66,6 +66,8 @@ settings! {
     port_timeout: Option<Duration> = Some(Duration::from_secs(120));
     /// Copy large messages straight between processes, where the kernel allows it.
     single_copy: bool = true;
+    /// The smallest message for a single copy. 0 means 1M, or never on AMD processors, where it is slower.
+    single_copy_from: Bytes = Bytes(0);
     /// Memory that a rank spends on messages that it has not asked for yet. Past it, senders wait.
     eager_budget: Bytes = Bytes(256 << 20);
     /// Make standard sends synchronous and overlapping buffers an error, as `mpirun --check` does.
