@@ -1,0 +1,159 @@
+/* Programs that hang, nearly hang or end badly, on four ranks. The argument names one. A comment
+ * such as "site: grid" marks a line that a report must point to. */
+#include <pthread.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "check.h"
+
+#define WORLD MPI_COMM_WORLD
+#define IGNORE MPI_STATUS_IGNORE
+
+static int out[4], in[4];
+
+/* The test lets the job go on by making this file. */
+static void await_go(void) {
+    while (access("go", F_OK)) usleep(10000);
+}
+
+static void grid(void) {
+    MPI_Comm lines[2];
+    MPI_Comm_split(WORLD, world_rank / 2, 0, &lines[0]);
+    MPI_Comm_split(WORLD, world_rank % 2, 0, &lines[1]);
+    MPI_Comm_set_name(lines[0], world_rank / 2 ? "row 1" : "row 0");
+    MPI_Comm first = lines[world_rank == 1 || world_rank == 2];
+    MPI_Alltoall(out, 1, MPI_INT, in, 1, MPI_INT, first); /* site: grid */
+}
+
+static void tag(void) {
+    MPI_Request request;
+    if (world_rank == 0) MPI_Send(out, 1, MPI_INT, 1, 5, WORLD);
+    if (world_rank != 1) return;
+    MPI_Irecv(in, 1, MPI_INT, 0, 6, WORLD, &request);
+    MPI_Wait(&request, IGNORE);
+}
+
+static void skipped(void) {
+    MPI_Request request;
+    if (world_rank == 3) return;
+    MPI_Ibarrier(WORLD, &request);
+    MPI_Wait(&request, IGNORE);
+}
+
+static void from_itself(void) { MPI_Probe(world_rank, 1, WORLD, IGNORE); }
+
+static void *receive(void *unused) {
+    MPI_Recv(in, 1, MPI_INT, (world_rank + 1) % world_size, 0, WORLD, IGNORE);
+    return unused;
+}
+
+static void threads_all_blocked(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, receive, NULL);
+    MPI_Ssend(out, 1, MPI_INT, (world_rank + 1) % world_size, 1, WORLD);
+}
+
+static void *release_all(void *unused) {
+    await_go();
+    MPI_Send(out, 1, MPI_INT, world_size - 1, 0, WORLD);
+    return unused;
+}
+
+static void threads_one_free(void) {
+    pthread_t thread;
+    if (world_rank == 0) pthread_create(&thread, NULL, release_all, NULL);
+    receive(NULL);
+    if (world_rank == 0) pthread_join(thread, NULL);
+    else MPI_Send(out, 1, MPI_INT, world_rank - 1, 0, WORLD);
+}
+
+/* Rank 0 is late. Rank 1 polls for its message, and the others wait for both. */
+static void late(void) {
+    MPI_Bcast(in, 1, MPI_INT, 0, WORLD);
+    if (world_rank == 0) {
+        printf("late rank has pid %d\n", getpid());
+        await_go();
+        MPI_Send(out, 1, MPI_INT, 1, 0, WORLD);
+    }
+    for (int found = 0; world_rank == 1 && !found; usleep(1000)) MPI_Iprobe(0, 0, WORLD, &found, IGNORE);
+    if (world_rank == 1) MPI_Recv(in, 1, MPI_INT, 0, 0, WORLD, IGNORE);
+    MPI_Barrier(WORLD); /* site: late */
+}
+
+/* Rank 0 stops in a receive, and its message is sent to it while it is stopped. */
+static void stopped(void) {
+    if (world_rank == 0) printf("late rank has pid %d\n", getpid());
+    if (world_rank == 0) receive(NULL);
+    if (world_rank == 1) await_go(), MPI_Send(out, 1, MPI_INT, 0, 0, WORLD);
+    MPI_Barrier(WORLD);
+}
+
+static void add_slowly(void *from, void *into, int *count, MPI_Datatype *type) {
+    (void)count, (void)type;
+    await_go();
+    *(int *)into += *(int *)from;
+}
+
+static void slow_operator(void) {
+    MPI_Op op;
+    MPI_Op_create(add_slowly, 1, &op);
+    MPI_Reduce(&world_rank, in, 1, MPI_INT, op, 0, WORLD);
+    if (world_rank == 0) CHECK_EQ(in[0], 6);
+    MPI_Op_free(&op);
+}
+
+static void crash(void) {
+    MPI_Barrier(WORLD);
+    if (world_rank == 2) raise(SIGKILL);
+    MPI_Barrier(WORLD);
+}
+
+static void abort_job(void) {
+    MPI_Barrier(WORLD);
+    if (world_rank == 2) MPI_Abort(WORLD, 9);
+}
+
+static void leftovers(void) {
+    MPI_Request request;
+    if (world_rank == 0) MPI_Send(out, 2, MPI_INT, 1, 7, WORLD);
+    if (world_rank == 1) MPI_Probe(0, 7, WORLD, IGNORE);
+    if (world_rank == 2) MPI_Irecv(in, 1, MPI_INT, 3, 8, WORLD, &request);
+}
+
+static void all_roots(void) { MPI_Bcast(out, 1, MPI_INT, world_rank, WORLD); }
+
+static void needs_buffering(void) {
+    MPI_Send(out, 1, MPI_INT, world_rank ^ 1, 0, WORLD);
+    MPI_Recv(in, 1, MPI_INT, world_rank ^ 1, 0, WORLD, IGNORE);
+}
+
+static void overlapping_reduction(void) { MPI_Allreduce(out, out, 1, MPI_INT, MPI_SUM, WORLD); }
+
+static void overlapping_exchange(void) {
+    int other = world_rank ^ 1;
+    MPI_Sendrecv(out, 2, MPI_INT, other, 0, out + 1, 2, MPI_INT, other, 0, WORLD, IGNORE);
+}
+
+#define SCENARIO(name) {#name, name}
+
+int main(int argc, char **argv) {
+    const struct {
+        const char *name;
+        void (*run)(void);
+    } all[] = {
+        SCENARIO(grid), SCENARIO(tag), SCENARIO(skipped), SCENARIO(from_itself),
+        SCENARIO(threads_all_blocked), SCENARIO(threads_one_free), SCENARIO(late), SCENARIO(stopped),
+        SCENARIO(slow_operator), SCENARIO(crash), SCENARIO(abort_job), SCENARIO(leftovers),
+        SCENARIO(all_roots), SCENARIO(needs_buffering), SCENARIO(overlapping_reduction),
+        SCENARIO(overlapping_exchange),
+    };
+    CHECK_EQ(argc, 2);
+    check_init_thread(strstr(argv[1], "threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
+    for (size_t i = 0; i < sizeof all / sizeof *all; i++) {
+        if (strcmp(argv[1], all[i].name)) continue;
+        CHECK_EQ(world_size, all[i].run == from_itself ? 1 : 4);
+        all[i].run();
+        return check_finalize();
+    }
+    FAIL("there is no scenario %s", argv[1]);
+}

@@ -1,0 +1,187 @@
+//! Jobs that hang or end badly are explained, and those that only seem to hang are left alone.
+
+use std::fs;
+
+use candor_tests::harness::{Outcome, Program, Running, command, run, source_path, tool};
+use serde_json::Value;
+
+const SOURCE: &str = "stuck/scenarios.c";
+const DEADLOCK: i32 = 86;
+const TIMED_OUT: i32 = 124;
+const TCP: [&str; 3] = ["--mca", "btl", "tcp,self"];
+const TWO_HOSTS: [&str; 6] = ["--launcher", "fork", "-H", "a:2,b:2", "--map-by", "node"];
+
+fn site(name: &str) -> String {
+    let source = fs::read_to_string(source_path(SOURCE)).unwrap();
+    let index = source.lines().position(|line| line.contains(&format!("/* site: {name} */")));
+    format!("scenarios.c:{}", index.unwrap() + 1)
+}
+
+#[track_caller]
+fn assert_ends(outcome: &Outcome, status: i32, facts: &[&str]) {
+    assert_eq!(outcome.status.code(), Some(status), "{outcome}");
+    outcome.assert_says(facts);
+}
+
+/// Runs the scenarios side by side, since each spends its time asleep.
+fn run_all<const N: usize>(jobs: [(&str, &[&str]); N]) -> [Outcome; N] {
+    let program = Program::build(SOURCE);
+    let start = |(name, options)| Running::start(&mut program.launch(4, options, &[name]));
+    jobs.map(start).map(Running::finish)
+}
+
+fn until_said(job: &mut Running, words: &str) {
+    job.until(|job| job.stderr().contains(words).then_some(()));
+}
+
+fn late_rank(job: &mut Running) -> i32 {
+    job.until(|job| job.stdout().split_once("has pid ")?.1.split_once('\n')?.0.parse().ok())
+}
+
+fn let_go(program: &Program) {
+    fs::write(program.folder.join("go"), "").unwrap();
+}
+
+fn signal(pid: i32, signal: i32) {
+    // SAFETY: it takes no pointer, and the process is a rank of this test's job.
+    assert_eq!(unsafe { libc::kill(pid, signal) }, 0);
+}
+
+#[test]
+fn crossed_collectives_are_explained_on_any_transport() {
+    for outcome in run_all([("grid", &[]), ("grid", &TCP), ("grid", &TWO_HOSTS)]) {
+        let facts = [
+            "deadlock: 4 of 4 ranks wait for one another",
+            "MPI_Alltoall on \"row 1\"",
+            "MPI_Alltoall on [MPI_Comm_split of ranks 1, 3]",
+            &site("grid"),
+            "rank 0 -> 1 -> 3 -> 2 -> 0",
+            "MPI_Ialltoall needs none",
+        ];
+        assert_ends(&outcome, DEADLOCK, &facts);
+    }
+}
+
+#[test]
+fn reports_show_near_misses_absentees_and_threads() {
+    let [tag, skipped, threads] =
+        run_all([("tag", &[]), ("skipped", &[]), ("threads_all_blocked", &[])]);
+    let miss = "Rank 1 holds an unreceived message from rank 0 with tag 5; it waits for tag 6.";
+    assert_ends(&tag, DEADLOCK, &["1 of 4 ranks", "MPI_Wait on MPI_COMM_WORLD", miss]);
+    assert_ends(
+        &skipped,
+        DEADLOCK,
+        &["ranks 0-2", "Rank 3 reached MPI_Finalize without joining MPI_Barrier"],
+    );
+    assert_ends(&threads, DEADLOCK, &["4 of 4 ranks", "MPI_Recv on", "MPI_Ssend on"]);
+}
+
+#[test]
+fn a_program_without_mpirun_is_watched_too() {
+    let program = Program::build(SOURCE);
+    let outcome = run(command(&program.path).arg("from_itself"));
+    assert_ends(&outcome, DEADLOCK, &["the only rank", "MPI_Probe"]);
+}
+
+#[test]
+fn a_thread_that_could_still_send_gets_a_report_and_no_verdict() {
+    let program = Program::build(SOURCE);
+    let options = ["--mca", "stall_report_blocked", "1"];
+    let mut job = Running::start(&mut program.launch(4, &options, &["threads_one_free"]));
+    until_said(&mut job, "Rank 0 has other threads");
+    let_go(&program);
+    job.finish().assert_passed(4);
+}
+
+#[test]
+fn a_slow_operator_is_a_stall_and_no_deadlock() {
+    let program = Program::build(SOURCE);
+    let mut job =
+        Running::start(&mut program.launch(4, &["--mca", "stall_report", "2"], &["slow_operator"]));
+    until_said(&mut job, "inside MPI_Reduce");
+    let_go(&program);
+    assert_eq!(job.finish().assert_passed(4).stderr.matches("stall:").count(), 1);
+}
+
+#[test]
+fn a_stopped_rank_is_named_and_may_resume() {
+    let program = Program::build(SOURCE);
+    let mut job =
+        Running::start(&mut program.launch(4, &["--mca", "stall_report", "3"], &["stopped"]));
+    let rank = late_rank(&mut job);
+    let is_waiting = |job: &mut Running| status(job).filter(|ranks| ranks[0]["state"] == "waiting");
+    job.until(is_waiting);
+    signal(rank, libc::SIGSTOP);
+    let_go(&program);
+    until_said(&mut job, "stall:");
+    job.until(|job| status(job).filter(|ranks| ranks[0]["state"] == "stopped"));
+    signal(rank, libc::SIGCONT);
+    job.finish().assert_passed(4);
+}
+
+#[test]
+fn time_limits_end_a_stall_and_say_where_it_is() {
+    let [limit, timeout] =
+        run_all([("late", &["--mca", "stall_limit", "1"]), ("late", &["--timeout", "4"])]);
+    assert_ends(&limit, TIMED_OUT, &["have not arrived", &site("late"), "stall_limit"]);
+    assert_ends(&timeout, TIMED_OUT, &["time is up", &site("late")]);
+}
+
+/// The ranks of a job, as `mpirun --status --json` gives them once it can.
+fn status(job: &Running) -> Option<Vec<Value>> {
+    let asked = run(tool("mpirun").args(["--status", &job.child.id().to_string(), "--json"]));
+    serde_json::from_str::<Value>(&asked.stdout).ok()?["jobs"][0]["ranks"].as_array().cloned()
+}
+
+#[test]
+fn a_running_job_can_be_asked() {
+    let program = Program::build(SOURCE);
+    let mut job = Running::start(&mut program.launch(4, &TWO_HOSTS, &["late"]));
+    let pid = late_rank(&mut job);
+    let states = ["sleeping", "calling", "waiting", "waiting"];
+    let has_settled =
+        |ranks: &Vec<Value>| ranks.iter().map(|rank| &rank["state"]).eq(&states.map(Value::from));
+    let ranks = job.until(|job| status(job).filter(has_settled));
+    assert_eq!((&ranks[0]["pid"], &ranks[0]["call"]), (&pid.into(), &"MPI_Bcast".into()));
+    assert_eq!(ranks[3]["waits"][0]["waits_for"], "0-1");
+    assert_eq!(ranks[3]["transports"]["tcp"], "ranks 0, 2");
+
+    let text = run(tool("mpirun").args(["--status", &job.child.id().to_string()]));
+    text.assert_says(&[&site("late"), "MPI_Barrier #2 on MPI_COMM_WORLD, MPI_Bcast #1"]);
+    let_go(&program);
+    job.finish().assert_passed(4);
+}
+
+#[test]
+fn endings_name_the_last_call() {
+    let [crash, abort] = run_all([("crash", &[]), ("abort_job", &[])]);
+    assert_ends(&crash, 137, &["rank 2", "SIGKILL", "its last MPI call was MPI_Barrier"]);
+    assert_ends(&abort, 9, &["rank 2", "MPI_Abort", "its last MPI call was MPI_Barrier"]);
+}
+
+#[test]
+fn finalize_names_what_is_left_undone() {
+    let quiet = ["--mca", "finalize_warnings", "off"];
+    let [warned, quiet, roots] =
+        run_all([("leftovers", &[]), ("leftovers", &quiet), ("all_roots", &[])]);
+    warned.assert_passed(4).assert_says(&[
+        "rank 1 is finalizing, but never received 1 message: a message of 8 bytes from rank 0 with tag 7",
+        "rank 2 is finalizing, but never completed 1 request: MPI_Irecv from rank 3 with tag 8",
+    ]);
+    assert_eq!(quiet.assert_passed(4).stderr, "");
+    roots.assert_failed().assert_says(&["disagreed on collective call 1", "MPI_Bcast"]);
+}
+
+#[test]
+fn check_exposes_what_works_only_by_luck() {
+    let [lucky, buffering, reduction, exchange] = run_all([
+        ("needs_buffering", &[]),
+        ("needs_buffering", &["--check"]),
+        ("overlapping_reduction", &["--check"]),
+        ("overlapping_exchange", &["--check"]),
+    ]);
+    lucky.assert_passed(4);
+    assert_ends(&buffering, DEADLOCK, &["Each sends before it receives"]);
+    reduction.assert_failed().assert_says(&["MPI_Allreduce", "overlap"]);
+    exchange.assert_failed().assert_says(&["MPI_Sendrecv", "overlap"]);
+}
