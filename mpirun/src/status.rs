@@ -130,7 +130,7 @@ fn wait_json(status: &RankStatus, wait: &Wait, awaited: &[u32], sites: &Sites) -
             "bytes": operation.bytes,
         })
     };
-    let (frame, site) = sites.choose(wait).unzip();
+    let (frame, site) = sites.choose(&wait.frames).unzip();
     let (function, source) = site.flatten().map(|site| (&site.function, &site.source)).unzip();
     let (file, line) = source.cloned().flatten().unzip();
     json!({

@@ -156,7 +156,11 @@ fn a_running_job_can_be_asked() {
 fn endings_name_the_last_call() {
     let [crash, abort] = run_all([("crash", &[]), ("abort_job", &[])]);
     assert_ends(&crash, 137, &["rank 2", "SIGKILL", "its last MPI call was MPI_Barrier"]);
-    assert_ends(&abort, 9, &["rank 2", "MPI_Abort", "its last MPI call was MPI_Barrier"]);
+    assert_ends(
+        &abort,
+        9,
+        &["rank 2", "MPI_Abort", &site("abort"), "its last MPI call was MPI_Barrier"],
+    );
 }
 
 #[test]

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::plan::Program;
-use crate::watch::Word;
+use crate::watch::{Frame, Word};
 use crate::wire::wire;
 
 /// Raised by any change to this file. Both ends compare it before their first frame.
@@ -176,6 +176,8 @@ wire! {
         pub status: u8,
         /// What follows "rank 2 on nodea".
         pub what: String,
+        /// Of the call in which it aborted.
+        pub callers: Vec<Frame>,
     }
 }
 
@@ -198,7 +200,7 @@ wire! {
         Ask { request: Request },
         /// Whether the process may exit now.
         Finalized { finalized: bool },
-        Abort { status: u8, message: String, bereaved: bool },
+        Abort { status: u8, message: String, bereaved: bool, callers: Vec<Frame> },
     }
 }
 

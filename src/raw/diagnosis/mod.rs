@@ -1,6 +1,5 @@
 //! A rank's side of never hanging silently. `candor_job::watch` is the other.
 
-mod call_site;
 mod courier;
 mod leftovers;
 mod testimony;

@@ -7,7 +7,6 @@ use candor_job::ranges::runs;
 use candor_job::watch::{self, CommunicatorId, Operation, Party, Purpose, Testimony, Wait};
 use candor_pml::{Awaited, Context, Direction, Inspection, Lane, Signature, Unreceived};
 
-use super::call_site;
 use crate::raw::{Communicator, Runtime};
 
 const MOST_WAITS: usize = 16;
@@ -43,7 +42,7 @@ pub fn wait(runtime: &Runtime, awaited: &Awaited, time: Duration, inspection: &I
         (None, _) => "an MPI call",
     };
     let (call, object) = (call.into(), object.map(String::from));
-    Wait { call, is_finalize, time, frames: call_site::frames(), operations, object }
+    Wait { call, is_finalize, time, frames: watch::callers(), operations, object }
 }
 
 /// All of a testimony that does not concern threads.

@@ -110,7 +110,7 @@ static void crash(void) {
 
 static void abort_job(void) {
     MPI_Barrier(WORLD);
-    if (world_rank == 2) MPI_Abort(WORLD, 9);
+    if (world_rank == 2) MPI_Abort(WORLD, 9); /* site: abort */
 }
 
 static void leftovers(void) {

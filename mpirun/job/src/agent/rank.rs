@@ -213,10 +213,10 @@ impl Rank {
                 FromRank::Finalized { finalized } => {
                     self.mpi = if finalized { Mpi::Finalized } else { Mpi::Running };
                 }
-                FromRank::Abort { status, message, bereaved } => {
+                FromRank::Abort { status, message, bereaved, callers } => {
                     self.mpi = Mpi::Aborted;
                     let kind = if bereaved { FailureKind::Bereaved } else { FailureKind::Aborted };
-                    self.fail(Failure { kind, status, what: format!(": {message}") }, up);
+                    self.fail(Failure { kind, status, what: format!(": {message}"), callers }, up);
                 }
             }
         }
@@ -276,7 +276,15 @@ impl Rank {
             what += ", just as the out-of-memory killer struck there; \
                      ask for more memory or run fewer ranks on each host";
         }
-        self.fail(Failure { kind, status: process::shell_status(status).max(1), what }, up);
+        self.fail(
+            Failure {
+                kind,
+                status: process::shell_status(status).max(1),
+                what,
+                callers: Vec::new(),
+            },
+            up,
+        );
     }
 
     fn fail(&mut self, mut failure: Failure, up: &mut Uplink) {
@@ -300,7 +308,10 @@ impl Rank {
         let has_left = self.pid.is_none() && (self.connection.is_none() || self.has_failed);
         if self.blame_at.is_some_and(|time| now >= time || has_left) {
             let what = format!(": its MPI process ended {UNFINALIZED}");
-            self.fail(Failure { kind: FailureKind::Exited, status: 1, what }, up);
+            self.fail(
+                Failure { kind: FailureKind::Exited, status: 1, what, callers: Vec::new() },
+                up,
+            );
         }
         if has_left && !std::mem::replace(&mut self.is_gone, true) {
             up.report(Report::Gone { rank: self.id });

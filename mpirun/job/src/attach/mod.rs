@@ -23,7 +23,7 @@ use services::OwnLauncher;
 use crate::contact::{self, Contact};
 use crate::error::{Context, bail};
 use crate::protocol::{FromRank, ToRank, Welcome};
-use crate::watch::{Phase, Post, WatchThread};
+use crate::watch::{self, Phase, Post, Sites, WatchThread};
 use crate::wire::Wire;
 use crate::{Result, Settings, sys};
 
@@ -254,13 +254,16 @@ impl Job {
         sys::flush_c_streams();
         // An exit status keeps eight bits, and 256 must not look like success.
         let status = if code != 0 && code as u8 == 0 { 1 } else { code as u8 };
-        let abort = FromRank::Abort { status, message: message.into(), bereaved };
+        let callers = if bereaved { Vec::new() } else { watch::callers() };
+        let abort =
+            FromRank::Abort { status, message: message.into(), bereaved, callers: callers.clone() };
         if let Starter::Mpirun(connection) = &self.starter
             && connection.send(&abort).is_ok()
         {
             connection.await_close();
         } else {
-            sys::complain(&format!("rank {} on {}: {message}", self.rank(), self.host_name()));
+            let (rank, host, site) = (self.rank(), self.host_name(), Sites::postscript(&callers));
+            sys::complain(&format!("rank {rank} on {host}: {message}{site}"));
             self.stop_own_launcher(Some(&abort));
             if let Starter::Foreign(foreign) = &self.starter {
                 foreign.abort(status, message);

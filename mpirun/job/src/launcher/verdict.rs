@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::protocol::{Failure, FailureKind};
+use crate::watch::Sites;
 
 /// Besides the first, as when the two sides of a mismatch each have their own story.
 const MOST_OTHER_ABORTS: usize = 2;
@@ -57,8 +58,10 @@ impl Verdict {
 
     /// The exit status and the report.
     pub fn pronounce(&self) -> (u8, String) {
-        let lines: Vec<_> =
-            self.failures.iter().map(|(who, failure)| format!("{who}{}", failure.what)).collect();
+        let line = |(who, failure): &(String, Failure)| {
+            format!("{who}{}{}", failure.what, Sites::postscript(&failure.callers))
+        };
+        let lines: Vec<_> = self.failures.iter().map(line).collect();
         (self.failures.first().map_or(0, |(_, first)| first.status), lines.join("\ncandor: "))
     }
 }
@@ -71,7 +74,8 @@ mod tests {
     fn verdict_on(failures: &[(FailureKind, u8)]) -> (u8, String) {
         let mut verdict = Verdict::default();
         for (rank, &(kind, status)) in failures.iter().enumerate() {
-            let failure = Failure { kind, status, what: format!(" gave {status}") };
+            let failure =
+                Failure { kind, status, what: format!(" gave {status}"), callers: Vec::new() };
             verdict.add(format!("rank {rank}"), failure, Instant::now());
         }
         verdict.pronounce()

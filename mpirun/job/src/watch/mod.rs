@@ -10,6 +10,7 @@
 //! `mpirun` and, under another launcher, on a thread of a rank.
 
 mod board;
+mod callers;
 pub mod desk;
 mod judge;
 mod marks;
@@ -26,6 +27,7 @@ mod watcher;
 use std::time::Duration;
 
 pub use board::{Board, Phase, Post};
+pub use callers::callers;
 pub(crate) use judge::{Action, Judge};
 pub use marks::{CallId, Marks};
 pub use sites::{Site, Sites};

@@ -1,4 +1,4 @@
-//! Where in the program each rank waits. `addr2line` reads the debug information, so that no rank
+//! Where in the program a call was made. `addr2line` reads the debug information, so that no rank
 //! has to.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -8,12 +8,13 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use super::{Frame, RankStatus, Wait};
+use super::{Frame, RankStatus};
 use crate::sys::{self, Poll};
 
 const TOOLS: [&str; 3] = ["addr2line", "llvm-addr2line", "eu-addr2line"];
 /// For all files together. What is not resolved by then is shown by its address.
 const TIME_LIMIT: Duration = Duration::from_millis(1200);
+const TIME_LIMIT_WHILE_ENDING: Duration = Duration::from_millis(200);
 const MOST_ADDRESSES: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,10 +29,23 @@ pub struct Sites(HashMap<Frame, Site>);
 
 impl Sites {
     pub fn of(snapshot: &[RankStatus]) -> Self {
-        let deadline = Instant::now() + TIME_LIMIT;
+        let waits = snapshot.iter().flat_map(RankStatus::waits);
+        Self::resolve(waits.map(|wait| &wait.frames[..]), TIME_LIMIT)
+    }
+
+    /// A line to follow an error that ends the job, if it is known where the call was made.
+    pub(crate) fn postscript(frames: &[Frame]) -> String {
+        match Self::resolve([frames], TIME_LIMIT_WHILE_ENDING).label(frames) {
+            label if label.is_empty() => label,
+            label => format!("\n  called from {label}"),
+        }
+    }
+
+    fn resolve<'a>(stacks: impl IntoIterator<Item = &'a [Frame]>, limit: Duration) -> Self {
+        let deadline = Instant::now() + limit;
         // Executables first: they matter most, and libraries can be huge.
         let mut wanted = BTreeMap::<(bool, &Path), BTreeSet<u64>>::new();
-        for frame in snapshot.iter().flat_map(RankStatus::waits).flat_map(candidates) {
+        for frame in stacks.into_iter().flat_map(candidates) {
             wanted.entry((!frame.is_executable, &frame.object)).or_default().insert(frame.address);
         }
         let mut sites = HashMap::new();
@@ -45,16 +59,16 @@ impl Sites {
         Self(sites)
     }
 
-    /// The frame that best says where the wait is: the nearest with a source line, if any has one.
-    pub fn choose<'a>(&'a self, wait: &'a Wait) -> Option<(&'a Frame, Option<&'a Site>)> {
-        let mut known = candidates(wait).map(|frame| (frame, self.0.get(frame)));
+    /// The frame that best says where a call was made: the nearest with a source line, if any has one.
+    pub fn choose<'a>(&'a self, frames: &'a [Frame]) -> Option<(&'a Frame, Option<&'a Site>)> {
+        let mut known = candidates(frames).map(|frame| (frame, self.0.get(frame)));
         let has_source = |(_, site): &(_, Option<&Site>)| site.is_some_and(|s| s.source.is_some());
         known.clone().find(has_source).or_else(|| known.next())
     }
 
     /// `train.c:88`, or else the function, or else the file and address.
-    pub fn label(&self, wait: &Wait) -> String {
-        match self.choose(wait) {
+    pub fn label(&self, frames: &[Frame]) -> String {
+        match self.choose(frames) {
             None => String::new(),
             Some((_, Some(Site { source: Some((path, line)), .. }))) => {
                 format!("{}:{line}", file_name(path.as_ref()))
@@ -71,9 +85,9 @@ impl Sites {
 }
 
 /// The caller, and those further up that are in the program itself.
-fn candidates(wait: &Wait) -> impl Iterator<Item = &Frame> + Clone {
-    let further = wait.frames.iter().skip(1).filter(|frame| frame.is_executable);
-    wait.frames.first().into_iter().chain(further)
+fn candidates(frames: &[Frame]) -> impl Iterator<Item = &Frame> + Clone {
+    let further = frames.iter().skip(1).filter(|frame| frame.is_executable);
+    frames.first().into_iter().chain(further)
 }
 
 fn file_name(path: &Path) -> impl fmt::Display {

@@ -14,9 +14,11 @@ const SAME_CALLS: &str =
 pub fn of_mistakes(graph: &Graph) -> Vec<String> {
     let mut clues = disagreement(graph);
     if clues.is_empty() {
-        clues.extend(near_misses(graph));
-        clues.extend(cycle(graph));
-        clues.extend(finished_early(graph));
+        clues = near_misses(graph);
+        let is_explained = !clues.is_empty();
+        // A near miss is a likelier cause than the order of the calls, so the advice on that goes.
+        clues.extend(cycle(graph).into_iter().take(if is_explained { 1 } else { usize::MAX }));
+        clues.extend(finished_early(graph).into_iter().filter(|_| !is_explained));
     }
     clues
 }
@@ -30,7 +32,17 @@ pub fn all(graph: &Graph, is_proven: bool) -> Vec<String> {
         clues
             .push("No rank is left that could send it: there are more receives than sends.".into());
     }
+    if graph.waits().any(|(status, wait, _)| numbers_ranks_otherwise(status, wait, graph)) {
+        clues.push("All ranks here are numbered as in MPI_COMM_WORLD.".into());
+    }
     clues
+}
+
+/// Whether the program may have given the peer another number than the report does.
+fn numbers_ranks_otherwise(status: &RankStatus, wait: &Wait, graph: &Graph) -> bool {
+    let message = wait.operations.first().filter(|first| first.purpose == Purpose::Message);
+    let communicator = message.and_then(|it| status.testimony()?.communicator(it.communicator));
+    communicator.is_some_and(|it| it.members != [(0, graph.ranks.len() as u32 - 1)])
 }
 
 fn takes_any_source(wait: &Wait) -> bool {

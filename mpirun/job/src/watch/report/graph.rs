@@ -19,7 +19,8 @@ pub fn is_finishing(status: &RankStatus) -> bool {
 /// The communicator and the number of the collective that an operation is a step of.
 pub fn collective_of(operation: &Operation) -> Option<(CommunicatorId, u32)> {
     let is_step = matches!(operation.purpose, Purpose::Collective { .. });
-    Some((operation.communicator, operation.tag.filter(|_| is_step)? as u32))
+    // A persistent collective's tag is the complement of its number.
+    operation.tag.filter(|_| is_step).map(|tag| (operation.communicator, tag.max(!tag) as u32))
 }
 
 impl<'a> Graph<'a> {

@@ -106,7 +106,7 @@ fn gather(graph: &Graph, sites: &Sites, blur: Blur) -> Vec<(Activity, Row)> {
             let object = if is_listed { String::new() } else { object(wait, peers) };
             add(
                 status.rank,
-                Activity { what, site: sites.label(wait), object: Some(object) },
+                Activity { what, site: sites.label(&wait.frames), object: Some(object) },
                 Some(list),
             );
         }
@@ -125,6 +125,9 @@ fn object(wait: &Wait, peers: &str) -> String {
             format!("{peer} to receive {} bytes with {tag}", first.bytes)
         }
         Purpose::Message => format!("a message from {peer} with {tag}"),
+        Purpose::Collective { ref terms } if wait.call.starts_with("MPI_Wait") => {
+            return format!("{peers} in {terms}");
+        }
         _ if matches!(first.peer, Party::Rank { .. }) => return peers.into(),
         _ => return peer,
     };

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use candor_job::watch::Frame;
+use super::Frame;
 
 const MOST_ADDRESSES: usize = 128;
 const MOST_FRAMES: usize = 12;
@@ -29,7 +29,7 @@ struct Object {
 }
 
 /// The nearest callers outside this library. There are none if it is linked into the program.
-pub fn frames() -> Vec<Frame> {
+pub fn callers() -> Vec<Frame> {
     let objects = loaded_objects();
     let object_at = |address: usize| {
         objects
@@ -37,7 +37,7 @@ pub fn frames() -> Vec<Frame> {
             .find(|object| object.segments.iter().any(|segment| segment.contains(&address)))
     };
     let is_program = |object: &Object| object.path.as_os_str().is_empty();
-    let Some(ours) = object_at(frames as *const () as usize).filter(|ours| !is_program(ours))
+    let Some(ours) = object_at(callers as *const () as usize).filter(|ours| !is_program(ours))
     else {
         return Vec::new();
     };
