@@ -86,6 +86,28 @@ fn an_abort_reaches_the_pmi_server() {
 }
 
 #[test]
+fn a_deadlock_is_explained_without_mpirun() {
+    let program = Program::build("stuck/scenarios.c");
+    let mut ranks = under_pmi(&program, 4, "grid");
+    let (process, server) = ranks.remove(0);
+    crate::assert_ending(&process.finish(), 86, &["4 of 4 ranks wait", "scenarios.c:"]);
+    assert_eq!(server.join().unwrap(), "cmd=abort exitcode=86");
+}
+
+#[test]
+fn a_death_is_noticed_without_mpirun() {
+    let program = Program::build("stuck/scenarios.c");
+    let mut ranks: Vec<_> =
+        under_pmi(&program, 4, "crash").into_iter().map(|(rank, _)| rank).collect();
+    let (first, others) = ranks.split_first_mut().unwrap();
+    first.until(|first| {
+        let said: String = others.iter().chain([&*first]).map(Running::stderr).collect();
+        (said.contains("rank 2 on") && said.contains("its last MPI call was MPI_Barrier"))
+            .then_some(())
+    });
+}
+
+#[test]
 fn ranks_join_through_pmix() {
     let launchers = ["prterun", "mpirun.openmpi"];
     let Some(launcher) =

@@ -251,6 +251,10 @@ impl Job {
     /// Ends the whole job with `code`. `message` says why, as in "MPI_Abort was called with code 7".
     pub fn abort(&self, code: i32, message: &str) -> ! {
         let bereaved = self.is_bereaved.load(Ordering::Relaxed);
+        if bereaved && matches!(self.starter, Starter::Foreign(_)) {
+            self.end_if_bereft(usize::MAX);
+        }
+        self.post.set_phase(Phase::Aborted);
         sys::flush_c_streams();
         // An exit status keeps eight bits, and 256 must not look like success.
         let status = if code != 0 && code as u8 == 0 { 1 } else { code as u8 };
