@@ -66,6 +66,12 @@ struct Keys {
     live: BTreeMap<i32, Arc<Key>>,
 }
 
+impl Keys {
+    fn was_freed(&self, number: i32) -> bool {
+        (FIRST_KEY..self.next).contains(&number) && !self.live.contains_key(&number)
+    }
+}
+
 static KEYS: Mutex<Keys> = Mutex::new(Keys { next: FIRST_KEY, live: BTreeMap::new() });
 /// By object id, in the order in which they were set.
 static ATTRIBUTES: Mutex<BTreeMap<u64, Vec<Attribute>>> = Mutex::new(BTreeMap::new());
@@ -81,9 +87,12 @@ pub fn create_key<K: Kind>(behaviour: Behaviour) -> Result<i32> {
     Ok(number)
 }
 
-/// The attributes that use the key keep it alive.
+/// The attributes that use the key keep it alive. Freeing it again does nothing, since programs
+/// free a key both in its delete function and outside.
 pub fn free_key<K: Kind>(abi: &Abi, number: i32) -> Result<()> {
-    live_key::<K>(abi, number)?;
+    if !KEYS.lock().was_freed(number) {
+        live_key::<K>(abi, number)?;
+    }
     KEYS.lock().live.remove(&number);
     Ok(())
 }
@@ -96,7 +105,7 @@ fn live_key<K: Kind>(abi: &Abi, number: i32) -> Result<Arc<Key>> {
             error!(Keyval, "the key {number} was made for a {}, not a {}", key.noun, K::NOUN)
         }
         None if number == abi.keyval_invalid => error!(Keyval, "the key is MPI_KEYVAL_INVALID"),
-        None if (FIRST_KEY..keys.next).contains(&number) => {
+        None if keys.was_freed(number) => {
             error!(Keyval, "the key {number} has already been freed")
         }
         None => error!(Keyval, "{number} is not a key that this program made for a {}", K::NOUN),

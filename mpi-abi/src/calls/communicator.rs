@@ -5,6 +5,7 @@ use std::sync::Arc;
 use candor_mpi::raw::{Communicator, Sharing};
 
 use super::group::comparison;
+use crate::abi::Family;
 use crate::errors::handlers;
 use crate::prelude::*;
 use crate::process;
@@ -120,7 +121,12 @@ pub fn comm_split(
     key: i32,
     newcomm: CommOut,
 ) -> Result<()> {
-    newcomm.create_or_null(comm.get()?.split((color != call.abi.undefined).then_some(color), key)?)
+    let (comm, color) = (comm.get()?, (color != call.abi.undefined).then_some(color));
+    newcomm.create_or_null(match call.abi.family {
+        // MPICH takes negative colours, and its programs, such as oneCCL, pass them.
+        Family::Mpich => comm.split_by_any_color(color, key)?,
+        _ => comm.split(color, key)?,
+    })
 }
 
 pub fn comm_split_type(

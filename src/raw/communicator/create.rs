@@ -20,7 +20,8 @@ struct Vote {
 
 impl Vote {
     const BYTES: usize = 8 + Block::BYTES;
-    const ABSTAINS: i32 = -1;
+    /// `MPI_UNDEFINED` in every ABI, and so nobody's colour.
+    const ABSTAINS: i32 = -32766;
 
     fn encode(self) -> [u8; Self::BYTES] {
         let mut bytes = [0; Self::BYTES];
@@ -55,6 +56,11 @@ impl Communicator {
                 "the color is {color}, but must be MPI_UNDEFINED or at least 0"
             ));
         }
+        self.split_by_any_color(color, key)
+    }
+
+    /// Like `split`, but a negative colour is one like any other.
+    pub fn split_by_any_color(&self, color: Option<i32>, key: i32) -> Result<Option<Arc<Self>>> {
         self.split_as("MPI_Comm_split", color, key)
     }
 
