@@ -35,6 +35,7 @@ build:
 	    -o "$(built)/libcandor_redirect.so" mpi-abi/redirect/redirect.c
 
 # `install` replaces a file and does not overwrite it, so that running jobs are unharmed.
+# Meson asks pkg-config for Open MPI's names before it tries mpicc.
 install: build
 	"$(built)/candor-generate" headers "$(built)/include"
 	if command -v $(GFORTRAN) >/dev/null; then \
@@ -50,7 +51,8 @@ install: build
 	ln -sf mpirun "$(root)/bin/mpiexec"
 	for name in mpicxx mpic++ mpiCC mpifort mpif90 mpif77; do ln -sf mpicc "$(root)/bin/$$name"; done
 	sed 's/@VERSION@/$(version)/' mpirun/candor-mpi.pc > "$(root)/lib/pkgconfig/candor-mpi.pc"
-	for name in mpi mpi-c mpi-cxx mpi-fort; do ln -sf candor-mpi.pc "$(root)/lib/pkgconfig/$$name.pc"; done
+	for name in mpi $(foreach part,c cxx fort,mpi-$(part) ompi-$(part)); do \
+	    ln -sf candor-mpi.pc "$(root)/lib/pkgconfig/$$name.pc"; done
 
 run:
 	$(MAKE) --silent install PREFIX="$(demo)" DESTDIR=

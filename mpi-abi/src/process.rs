@@ -170,7 +170,7 @@ pub fn host_name() -> String {
     String::from_utf8_lossy(&name[..length]).into_owned()
 }
 
-/// The contents of `MPI_INFO_ENV`: how this process was started.
+/// The contents of `MPI_INFO_ENV`: how this process was started. It is the same at any time.
 pub fn environment_info() -> raw::Info {
     let command_line = std::fs::read("/proc/self/cmdline").unwrap_or_default();
     let command_line = String::from_utf8_lossy(&command_line);
@@ -179,7 +179,7 @@ pub fn environment_info() -> raw::Info {
     let entries = [
         ("command", command.to_owned()),
         ("argv", arguments.split_terminator('\0').collect::<Vec<_>>().join(" ")),
-        ("maxprocs", started().map_or(String::new(), |runtime| runtime.job().size().to_string())),
+        ("maxprocs", std::env::var("PMI_SIZE").unwrap_or_default()),
         ("host", host_name()),
         ("arch", std::env::consts::ARCH.to_owned()),
         ("wdir", folder.display().to_string()),

@@ -59,6 +59,7 @@ static void callbacks(void) {
     MPI_Comm_free_keyval(&changed);
     CHECK_EQ(changed, MPI_KEYVAL_INVALID);
     CHECK_ERROR(MPI_Comm_set_attr(comm, stale, NULL), MPI_ERR_KEYVAL);
+    CHECK_EQ(MPI_Comm_free_keyval(&stale), MPI_SUCCESS);
     CHECK_ERROR(MPI_Type_set_attr(MPI_INT, same, NULL), MPI_ERR_KEYVAL);
     MPI_Comm_free(&comm);
     CHECK_EQ(deleted, 931121);
@@ -79,6 +80,16 @@ static void datatypes(void) {
     MPI_Type_free(&copy);
 }
 
+/* The window's own handler is still the fatal one. */
+static void key_of_another_kind(void) {
+    int key;
+    MPI_Win win;
+    MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_SELF, &win);
+    MPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, MPI_TYPE_NULL_DELETE_FN, &key, NULL);
+    CHECK_ERROR(MPI_Win_set_attr(win, key, NULL), MPI_ERR_KEYVAL);
+    MPI_Win_free(&win);
+}
+
 static void predefined(void) {
     CHECK(*(int *)value_of(MPI_COMM_WORLD, MPI_TAG_UB) >= 32767);
     CHECK_EQ(*(int *)value_of(MPI_COMM_WORLD, MPI_APPNUM), 0);
@@ -92,6 +103,7 @@ int main(void) {
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     callbacks();
     datatypes();
+    key_of_another_kind();
     predefined();
 
     MPI_Comm holders[] = {MPI_COMM_WORLD, MPI_COMM_SELF, MPI_COMM_SELF};

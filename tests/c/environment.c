@@ -78,6 +78,20 @@ static void conversions(void) {
     MPI_Comm_free(&copy);
 }
 
+/* MPICH's programs pass these, and the standard forbids them. */
+static void negative_color(void) {
+    MPI_Comm part;
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+#ifdef MPICH
+    int size;
+    MPI_Comm_split(MPI_COMM_WORLD, -1, 0, &part);
+    MPI_Comm_size(part, &size);
+    CHECK_EQ(size, world_size);
+#else
+    CHECK_ERROR(MPI_Comm_split(MPI_COMM_WORLD, -1, 0, &part), MPI_ERR_ARG);
+#endif
+}
+
 static void abi_queries(void) {
 #ifdef MPI_ABI_VERSION
     int major, minor, truth = -1, falsehood = -1, is_set, length = 8;
@@ -107,6 +121,7 @@ int main(void) {
     names_and_timers();
     memory();
     conversions();
+    negative_color();
     abi_queries();
     MPI_Finalize();
     expect_state(1, 1);

@@ -7,6 +7,12 @@ int main(void) {
     char text[MPI_MAX_INFO_VAL + 1], long_text[2000] = {0};
     int flag, number;
 
+#if MPI_VERSION >= 4
+    MPI_Info_create_env(0, NULL, &info);
+    MPI_Info_get(info, "maxprocs", MPI_MAX_INFO_VAL, text, &flag);
+    CHECK(flag && atoi(text) == 2);
+    MPI_Info_free(&info);
+#endif
     MPI_Info_create(&info);
     MPI_Info_set(info, "colour", "red");
     MPI_Info_set(info, "shape", "round");

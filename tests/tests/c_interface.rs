@@ -53,9 +53,14 @@ fn the_library_exports_every_function_and_nothing_foreign() {
         .args(["-Dj", "--defined-only"])
         .arg(prefix().join("lib/libmpi_abi.so.1")));
     let symbols: BTreeSet<&str> = listing.assert_succeeded().stdout.lines().collect();
-    for (name, _) in function::all().iter().flat_map(function::Function::forms) {
-        assert!(symbols.contains(&*format!("MPI_{name}")), "MPI_{name} is missing");
-        assert!(symbols.contains(&*format!("PMPI_{name}")), "PMPI_{name} is missing");
+    for function in function::all() {
+        for (name, _) in function.forms() {
+            let name = format!("{}{name}", function.prefix());
+            assert!(
+                symbols.contains(&*name) && symbols.contains(&*format!("P{name}")),
+                "{name} is missing"
+            );
+        }
     }
     let foreign: Vec<_> = symbols.iter().filter(|it| !it.to_lowercase().contains("mpi")).collect();
     assert!(foreign.is_empty(), "{foreign:?}");

@@ -123,6 +123,7 @@ fn entry(function: &Function, body: Option<&str>, id: usize) -> String {
     let raw = |p: &Parameter| format!(", {}: {}", p.name, raw_type(p));
     let list: String = function.parameters.iter().map(raw).collect();
     let (name, entry, returns) = (&function.name, function.entry(), raw_result(function));
+    let prefix = function.prefix();
     let work = match (function.returns, body) {
         (None, Some(body)) => fallible(function, body, id),
         (None, None) => "call.enter_anytime(&mut || Err(call.not_built()))".to_owned(),
@@ -138,7 +139,7 @@ fn entry(function: &Function, body: Option<&str>, id: usize) -> String {
     };
     format!(
         "pub unsafe fn {entry}(abi: &'static Abi, form: Form{list}) -> {returns} {{ unsafe {{\n    \
-         let call = &Call::new(abi, \"MPI_{name}\", form);\n    {work}\n}} }}\n"
+         let call = &Call::new(abi, \"{prefix}{name}\", form);\n    {work}\n}} }}\n"
     )
 }
 

@@ -145,6 +145,11 @@ impl Function {
         self.tags.contains(&tag)
     }
 
+    /// What its symbols start with, after the profiling interface's `P`.
+    pub fn prefix(&self) -> &'static str {
+        if self.is("extension") { "MPIX_" } else { "MPI_" }
+    }
+
     pub fn has_large_form(&self) -> bool {
         self.parameters.iter().any(Parameter::widens) && !self.is("old")
     }

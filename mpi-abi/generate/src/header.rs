@@ -13,7 +13,7 @@ pub fn c_header() -> String {
             "@CONSTANTS@",
             &constants.chunk_by(|a, b| a.of == b.of).map(group).collect::<String>(),
         )
-        .replace("@FUNCTIONS@", &(prototypes("MPI_") + "\n" + &prototypes("PMPI_")))
+        .replace("@FUNCTIONS@", &(prototypes("") + "\n" + &prototypes("P")))
 }
 
 /// Integers are macros, since programs test for them with `#ifdef` and `#if`.
@@ -38,11 +38,12 @@ fn group(constants: &[Constant]) -> String {
     }
 }
 
-fn prototypes(prefix: &str) -> String {
+fn prototypes(profiling: &str) -> String {
     let mut text = String::new();
     for function in function::all() {
         for (name, large) in function.forms() {
-            text += &prototype(&function, &format!("{prefix}{name}"), large);
+            text +=
+                &prototype(&function, &format!("{profiling}{}{name}", function.prefix()), large);
         }
     }
     text

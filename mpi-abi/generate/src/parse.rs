@@ -2,7 +2,7 @@
 
 use crate::function::{Direction, Function, HANDLES, Kind, Parameter};
 
-const TAGS: &[&str] = &["anytime", "collective", "old", "tool", "variadic"];
+const TAGS: &[&str] = &["anytime", "collective", "extension", "old", "tool", "variadic"];
 
 /// A declaration starts at the margin and continues on indented lines.
 pub fn functions(chapter: &'static str, text: &'static str) -> Vec<Function> {

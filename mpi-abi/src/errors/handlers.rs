@@ -17,6 +17,10 @@ fn assigned(id: u64) -> Option<ErrhandlerHandle> {
     ASSIGNED.lock().get(&id).copied()
 }
 
+pub fn is_assigned(subject: Subject) -> bool {
+    assigned(subject.id.into()).is_some()
+}
+
 /// The handler behind a handle that the user has not freed.
 fn held(handler: ErrhandlerHandle) -> Result<&'static Errhandler> {
     let object = handler.get()?;
@@ -121,7 +125,7 @@ pub fn invoke(subject: Subject, code: &mut i32, message: &str) {
     if !done {
         // MPI-4 moved these errors from MPI_COMM_WORLD to MPI_COMM_SELF. Programs of both ages
         // set the one that they know of.
-        let self_is_set = assigned(CommHandle::SELF.id()).is_some();
+        let self_is_set = is_assigned(CommHandle::SELF.into());
         invoke_on(if self_is_set { CommHandle::SELF } else { CommHandle::WORLD }, code, message);
     }
 }

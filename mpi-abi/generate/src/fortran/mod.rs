@@ -14,7 +14,7 @@ fn procedures() -> impl Iterator<Item = Function> {
         "conversion" => {
             function.parameters.iter().all(|p| matches!(p.kind, Kind::ForeignStatus(_)))
         }
-        _ => true,
+        _ => !function.is("extension"),
     })
 }
 

@@ -1,0 +1,40 @@
+//! Build systems find the installation. One that is not installed is skipped with a note.
+
+use std::path::Path;
+
+use candor_tests::harness::{Program, Scratch, command, prefix, run};
+
+/// Runs a script that must leave the program `ring` in the working directory. `$0` is the project.
+fn builds(tool: &str, script: &str) {
+    if command(tool).arg("--version").output().is_err() {
+        eprintln!("skipped: {tool} is not installed");
+        return;
+    }
+    let (folder, project) =
+        (Scratch::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("build_tools"));
+    let script = format!(r#"PATH="$PREFIX/bin:$PATH"; {script}"#);
+    let mut shell = command("sh");
+    shell.env("PREFIX", prefix()).current_dir(&*folder).args(["-ec", &script]).arg(project);
+    run(&mut shell).assert_succeeded();
+    // mpirun would also run a program that had found another MPI.
+    run(command("ldd").arg(folder.join("ring"))).assert_says(&[prefix().to_str().unwrap()]);
+    Program { path: folder.join("ring"), folder }.run(2, &[], &[]).assert_passed(2);
+}
+
+#[test]
+fn cmake_finds_it() {
+    builds("cmake", r#"cmake "$0"; make"#);
+}
+
+#[test]
+fn meson_finds_it() {
+    builds("meson", r#"export PKG_CONFIG_LIBDIR="$PWD"; meson setup . "$0"; ninja"#);
+    builds("meson", r#"export PKG_CONFIG_PATH="$PREFIX/lib/pkgconfig"; meson setup . "$0"; ninja"#);
+}
+
+#[test]
+fn pkg_config_finds_it() {
+    let flags =
+        r#"$(PKG_CONFIG_PATH="$PREFIX/lib/pkgconfig" pkg-config --cflags --libs candor-mpi)"#;
+    builds("pkg-config", &format!(r#"cc "$0/../c/ring.c" -o ring {flags}"#));
+}
