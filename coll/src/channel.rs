@@ -36,6 +36,9 @@ pub trait Roster: Sync {
 /// Carries messages between members. Those of one pair keep their order, so one tag serves a
 /// whole call.
 pub trait Channel: Sync {
+    /// Its futures are always ready, and [`recv`](Self::recv) needs no request.
+    const BLOCKS: bool;
+
     fn roster(&self) -> &impl Roster;
 
     /// Gives `None` if the data has already left.
@@ -91,6 +94,8 @@ impl<'a, T: Transport, R: Roster, W> Link<'a, T, R, W> {
 }
 
 impl<T: Transport + Send, R: Roster, W: waiting::Way> Channel for Link<'_, T, R, W> {
+    const BLOCKS: bool = W::BLOCKS;
+
     #[inline]
     fn roster(&self) -> &impl Roster {
         self.roster
@@ -141,6 +146,8 @@ mod waiting {
     use super::*;
 
     pub trait Way: Sync {
+        const BLOCKS: bool;
+
         fn recv<T: Transport + Send>(
             endpoint: &Endpoint<T>,
             message: Incoming,
@@ -155,6 +162,8 @@ mod waiting {
     pub struct InTheCall;
 
     impl Way for InTheCall {
+        const BLOCKS: bool = true;
+
         #[inline]
         fn recv<T: Transport + Send>(
             endpoint: &Endpoint<T>,
@@ -175,6 +184,8 @@ mod waiting {
     pub struct InATask;
 
     impl Way for InATask {
+        const BLOCKS: bool = false;
+
         #[inline]
         fn recv<T: Transport + Send>(
             endpoint: &Endpoint<T>,

@@ -11,6 +11,8 @@ use crate::overlap::same_place;
 use crate::scratch::Scratch;
 use crate::{Channel, Reduction, Team, mismatch, now};
 
+const IN_TURN: usize = 4 << 10;
+
 /// A send that may be under way. If a call fails and drops it, it lets go of its buffer.
 #[must_use]
 pub(crate) struct Sending<'a, C: Channel> {
@@ -159,6 +161,13 @@ impl<'a, C: Channel> Team<'a, C> {
             return Ok(());
         }
         Err(mismatch::explain(self.terms, self.channel.roster(), status, expected))
+    }
+
+    /// Whether a block had better be received in its turn than posted beforehand. A short one
+    /// waits in the transport, and is then taken without a request.
+    #[inline]
+    pub(crate) fn receives_in_turn(&self, bytes: usize) -> bool {
+        self.size == 2 || (C::BLOCKS && bytes <= IN_TURN)
     }
 
     #[inline]

@@ -92,7 +92,11 @@ impl SharedMemory {
         mut cursor: usize,
     ) -> Sent {
         let size = packet.body.size();
-        let step = (size / PIECES).next_multiple_of(SMALLEST_PIECE).min(CHUNK_DATA);
+        // Each streamed piece ends in a wait for memory, which costs more than the overlap gains.
+        let step = match self.neighbours[to].outlet.pace.is_streaming() {
+            true => CHUNK_DATA,
+            false => (size / PIECES).next_multiple_of(SMALLEST_PIECE).min(CHUNK_DATA),
+        };
         while cursor < size {
             let Some(sent) = self.send_piece(to, packet, cursor, step.min(size - cursor)) else {
                 self.neighbours[to].outlet.stalled = true;

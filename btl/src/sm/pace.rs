@@ -21,6 +21,10 @@ pub struct Pace {
 }
 
 impl Pace {
+    pub fn is_streaming(&self) -> bool {
+        self.streaming
+    }
+
     #[inline(never)]
     pub fn copy(&mut self, into: &mut [u8], from: &[u8]) {
         if from.len() < SHORTEST || !machine::CAN_STREAM {

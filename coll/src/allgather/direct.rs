@@ -14,12 +14,12 @@ pub(super) async fn direct<C: Channel>(
 ) -> Result<()> {
     let mut batch = team.batch();
     (1..team.size).try_for_each(|distance| batch.send(team.after(distance), own))?;
-    for from in (2..team.size).map(|distance| team.before(distance)) {
+    let sources = (1..team.size).map(|distance| team.before(distance));
+    for from in sources.clone().filter(|&from| !team.receives_in_turn(blocks.size_of(from))) {
         batch.recv(from, &blocks.get(from));
     }
-    // One receive needs no request, and between two ranks that is the only one.
-    if team.size > 1 {
-        team.recv(team.before(1), &blocks.get(team.before(1))).await?;
+    for from in sources.filter(|&from| team.receives_in_turn(blocks.size_of(from))) {
+        team.recv(from, &blocks.get(from)).await?;
     }
     batch.finish().await
 }

@@ -24,17 +24,15 @@ pub(super) async fn direct<C: Channel>(
                 batch.send(to, &send.get(to))?;
             }
         }
-        for from in distances.clone().skip(1).map(|distance| team.before(distance)) {
-            if recv.size_of(from) >= least {
-                batch.recv(from, &recv.get(from));
-            }
+        let sources = distances.clone().map(|distance| team.before(distance));
+        let sources = sources.filter(|&from| recv.size_of(from) >= least);
+        for from in sources.clone().filter(|&from| !team.receives_in_turn(recv.size_of(from))) {
+            batch.recv(from, &recv.get(from));
         }
         if nearest == 1 {
             team.keep(&send.get(team.rank), &recv.get(team.rank))?;
         }
-        // One receive needs no request, and between two ranks that is the only one.
-        let from = team.before(nearest);
-        if !distances.is_empty() && recv.size_of(from) >= least {
+        for from in sources.filter(|&from| team.receives_in_turn(recv.size_of(from))) {
             team.recv(from, &recv.get(from)).await?;
         }
         batch.finish().await?;

@@ -4,6 +4,7 @@ mod inspect;
 mod lock;
 mod task;
 mod wait;
+mod yielding;
 
 use std::sync::{Arc, OnceLock};
 
@@ -19,6 +20,7 @@ use lock::Lock;
 use task::{Tasks, Woken};
 pub use wait::Awaited;
 use wait::{Dormitory, Sleepers};
+use yielding::Yielding;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
@@ -38,6 +40,7 @@ impl Default for Config {
 pub struct Endpoint<T: Transport> {
     inner: Lock<Inner<T>>,
     crowded: bool,
+    yielding: Yielding,
     woken: Arc<Woken>,
     dormitory: Arc<Dormitory>,
     observer: OnceLock<Box<dyn Observer>>,
@@ -67,6 +70,7 @@ impl<T: Transport> Endpoint<T> {
             // SAFETY: the caller rules out other threads, and no guard is held across a callback.
             inner: unsafe { Lock::new(inner) },
             crowded: config.crowded,
+            yielding: Yielding::default(),
             woken: Arc::default(),
             dormitory,
             observer: OnceLock::new(),
@@ -116,8 +120,8 @@ impl<T: Transport> Endpoint<T> {
                 let shortcut = self.inner.lock().engine.receive_next(from, &incoming);
                 match shortcut {
                     Shortcut::Received(status) => return Ok(status),
-                    Shortcut::NotYet => self.relax(),
-                    Shortcut::Closed => break,
+                    Shortcut::NotYet if self.relax() => {}
+                    Shortcut::NotYet | Shortcut::Closed => break,
                 }
             }
         }

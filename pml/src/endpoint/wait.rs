@@ -144,8 +144,9 @@ impl<T: Transport> Endpoint<T> {
     fn rest(&self, awaited: &Awaited, lull: &mut Lull) {
         let now = Instant::now();
         let waited = now - *lull.since.get_or_insert(now);
-        if waited < if self.crowded { YIELD_FOR_WHEN_CROWDED } else { YIELD_FOR } {
-            return std::thread::yield_now();
+        let yield_for = if self.crowded { YIELD_FOR_WHEN_CROWDED } else { YIELD_FOR };
+        if waited < yield_for && self.yielding.give_way() {
+            return;
         }
         if waited >= LONG_WAIT && !lull.observed {
             self.expose_discord();
@@ -168,6 +169,7 @@ impl<T: Transport> Endpoint<T> {
             _ if waited < LONG_WAIT => LONG_WAIT,
             _ => LONGEST_SLEEP,
         };
+        self.yielding.slept();
         if self.sleep(events, limit) {
             self.end_lull(lull);
         }
@@ -218,9 +220,14 @@ impl<T: Transport> Endpoint<T> {
         }
     }
 
+    /// Pauses between two looks. Says whether another is worth it.
     #[inline]
-    pub(super) fn relax(&self) {
-        if self.crowded { std::thread::yield_now() } else { std::hint::spin_loop() }
+    pub(super) fn relax(&self) -> bool {
+        if self.crowded {
+            return self.yielding.give_way();
+        }
+        std::hint::spin_loop();
+        true
     }
 
     /// How often a receive looks at its sender alone before it polls everyone.

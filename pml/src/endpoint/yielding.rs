@@ -1,0 +1,68 @@
+//! Yielding the core, unless that has lately been costly.
+//!
+//! Among ranks that all wait, a yield is the cheapest way to take turns. Beside a process that
+//! computes, it gives away a whole time slice, while a sleeper would run as soon as it is woken.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+const SLOW: Duration = Duration::from_millis(1);
+const LONGEST_PENALTY: u32 = 1024;
+
+/// Threads may lose each other's updates, which only blurs the estimate.
+#[derive(Default)]
+pub struct Yielding {
+    /// Grows fast with slow yields, and shrinks with quick ones.
+    penalty: AtomicU32,
+    /// Sleeps to come before the next yield.
+    sleeps: AtomicU32,
+}
+
+impl Yielding {
+    /// Says whether it yielded. If not, the caller should sleep.
+    pub fn give_way(&self) -> bool {
+        if self.sleeps.load(Relaxed) > 0 {
+            return false;
+        }
+        let start = Instant::now();
+        std::thread::yield_now();
+        self.record(start.elapsed());
+        true
+    }
+
+    fn record(&self, took: Duration) {
+        let penalty = self.penalty.load(Relaxed);
+        if took >= SLOW {
+            self.sleeps.store(penalty, Relaxed);
+            self.penalty.store((4 * penalty + 4).min(LONGEST_PENALTY), Relaxed);
+        } else if penalty > 0 {
+            self.penalty.store(penalty - penalty.div_ceil(16), Relaxed);
+        }
+    }
+
+    pub fn slept(&self) {
+        self.sleeps.store(self.sleeps.load(Relaxed).saturating_sub(1), Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_repeated_slow_yields_make_a_waiter_sleep() {
+        let yielding = Yielding::default();
+        for _ in 0..10 {
+            yielding.record(SLOW);
+            (0..20).for_each(|_| yielding.record(Duration::ZERO));
+        }
+        assert_eq!(yielding.sleeps.load(Relaxed), 0);
+        (0..10).for_each(|_| yielding.record(SLOW));
+        for _ in 0..LONGEST_PENALTY {
+            assert!(!yielding.give_way());
+            yielding.slept();
+        }
+        assert!(yielding.give_way());
+    }
+}
