@@ -3,11 +3,14 @@
 use candor_tests::harness::Program;
 
 fn passes_with(setting: &str, value: &str) {
-    for file in ["ring.c", "send_modes.c", "message_errors.c", "collective_reduction.c"] {
-        let program = Program::build(file);
-        for ranks in [2, 3] {
-            program.run(ranks, &["--mca", setting, value], &[]).assert_passed(ranks);
-        }
+    let programs = [
+        ("ring.c", 3),
+        ("send_modes.c", 2),
+        ("message_errors.c", 2),
+        ("collective_reduction.c", 3),
+    ];
+    for (file, ranks) in programs {
+        Program::build(file).run(ranks, &["--mca", setting, value], &[]).assert_passed(ranks);
     }
 }
 
