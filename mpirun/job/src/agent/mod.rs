@@ -99,7 +99,7 @@ impl Agent {
             self.do_chores(Instant::now());
         }
         if self.signals.is_some() {
-            descendants::sweep(|_| true);
+            descendants::sweep(Duration::ZERO, |_| true);
         }
         self.up.say_goodbye();
     }

@@ -23,6 +23,9 @@ const MOST_WORDS: usize = 4096;
 /// How long the starting command has to exit by itself, after its link has closed.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// Ends a starting command. Unlike SIGKILL, it lets srun and qrsh withdraw what they started.
+const WITHDRAW: i32 = libc::SIGTERM;
+
 #[derive(Default)]
 pub(super) struct Tree {
     pub reach: Reach,
@@ -191,8 +194,7 @@ impl Tree {
             if child.status.is_some() || std::mem::replace(&mut child.was_terminated, true) {
                 return false;
             }
-            // Unlike the SIGKILL at our end, this lets srun and qrsh withdraw what they started.
-            signals::send(-child.pid, libc::SIGTERM);
+            signals::send(-child.pid, WITHDRAW);
             child.state = State::Closed { fault: None, deadline: now + LINGER / 4 };
             true
         });
@@ -217,8 +219,15 @@ impl Child {
             let image = &Image::new(&path, command, environment, None)?;
             let (input, output, errors) = (sys::pipe()?, sys::pipe()?, sys::pipe()?);
             let stdio = [input.0.as_fd(), output.1.as_fd(), errors.1.as_fd()];
-            let launch =
-                Launch { image, variables: &[], stdio, inherited: &[], cpu_mask: None, file_limit };
+            let launch = Launch {
+                image,
+                variables: &[],
+                stdio,
+                inherited: &[],
+                cpu_mask: None,
+                file_limit,
+                death_signal: WITHDRAW,
+            };
             io::Result::Ok((launch.start()?, Link::over_pipes(output.0, input.1), errors.0))
         };
         let (pid, mut link, errors) = start().map_err(|error| program::explain_shortage(&error))?;

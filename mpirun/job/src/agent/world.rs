@@ -178,6 +178,7 @@ impl Agent {
             inherited: &[self.door.handle(), pipes.lifeline.0.as_fd()],
             cpu_mask: cpus.map(mask_of).as_deref(),
             file_limit: self.file_limit,
+            death_signal: libc::SIGKILL,
         }
         .start();
         let pid = launch.map_err(|error| executable.refusal(&error))?;

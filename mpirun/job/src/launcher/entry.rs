@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use super::{Console, FAILED, Hosts, Input, Launcher};
+use super::{Console, FAILED, Hosts, Input, KILL_GRACE, Launcher};
 use crate::Settings;
 use crate::agent::{self, Binder};
 use crate::link::Link;
@@ -72,7 +72,8 @@ unsafe fn try_launch<B: Display>(plan: &Plan<B>, binder: Binder) -> io::Result<u
     if !process::wait(root_pid, 0)?.is_some_and(|(_, status)| status.success()) {
         // Children that we had before, such as a shell's `>(tee log)`, are in our own session.
         let ours = Process::read(std::process::id() as i32).map(|us| us.session);
-        descendants::sweep(|child| Some(child.session) != ours);
+        // The grace is for srun, which is ending its step on another host.
+        descendants::sweep(KILL_GRACE, |child| Some(child.session) != ours);
     }
     Ok(status)
 }

@@ -65,14 +65,15 @@ fn reap() -> bool {
     }
 }
 
-/// Kills and reaps what [`list`] finds, until it finds nothing. This process must adopt orphans.
-pub(crate) fn sweep(chosen: impl Fn(&Process) -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while reap() && Instant::now() < deadline {
-        let doomed = list(&chosen);
-        if doomed.iter().filter(|process| signals::send(process.pid, libc::SIGKILL)).count() == 0 {
+/// Kills and reaps what [`list`] finds, once that has had `grace` to exit by itself. This process
+/// must adopt orphans.
+pub(crate) fn sweep(grace: Duration, chosen: impl Fn(&Process) -> bool) {
+    let start = Instant::now();
+    while reap() && start.elapsed() < grace + PATIENCE {
+        let signal = if start.elapsed() < grace { 0 } else { libc::SIGKILL };
+        if list(&chosen).iter().filter(|process| signals::send(process.pid, signal)).count() == 0 {
             return;
         }
-        std::thread::sleep(Duration::from_millis(2));
+        std::thread::sleep(Duration::from_millis(if signal == 0 { 20 } else { 2 }));
     }
 }

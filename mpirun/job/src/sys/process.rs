@@ -49,7 +49,7 @@ impl Image {
     }
 }
 
-/// One process to start. It leads a process group of its own, and dies with the starting thread.
+/// One process to start. It leads a process group of its own.
 pub(crate) struct Launch<'a> {
     pub image: &'a Image,
     /// Variables that the image does not have.
@@ -60,6 +60,8 @@ pub(crate) struct Launch<'a> {
     /// The CPUs to confine it to, as the kernel's mask.
     pub cpu_mask: Option<&'a [u64]>,
     pub file_limit: Option<libc::rlimit>,
+    /// What it gets when the starting thread ends.
+    pub death_signal: c_int,
 }
 
 /// What the child reads and writes while it still shares our memory.
@@ -121,7 +123,7 @@ impl Shared<'_> {
                 signals::restore_default(signal);
             }
         }
-        die_with_parent(self.parent, libc::SIGKILL);
+        die_with_parent(self.parent, self.launch.death_signal);
         // SAFETY: each pointer is to a C string, a null-ended array of them, or a value of the size
         // given. The descriptor table is the child's own.
         unsafe {
