@@ -1,15 +1,18 @@
-//! MPI-IO across hosts, where the shared pointer lies beside the file and aggregators are spread.
+//! MPI-IO jobs that need more than `c_programs` gives them.
 
 use candor_tests::harness::Program;
 
-const TWO_HOSTS: &[&str] = &["--mca", "launcher", "fork", "-H", "a:2,b:2"];
-
+/// There the shared pointer lies beside the file, and the aggregators are spread.
 #[test]
-fn the_shared_pointer_works_across_hosts_and_leaves_no_file() {
-    Program::build("file_pointers.c").run(4, TWO_HOSTS, &[]).assert_passed(4);
+fn files_span_hosts_and_leave_nothing_behind() {
+    let options = "--mca launcher fork -H a:2,b:2 --mca btl_tcp_if_include lo";
+    for file in ["file_pointers.c", "file_views.c"] {
+        Program::build(file).run(4, &Vec::from_iter(options.split(' ')), &[]).assert_passed(4);
+    }
 }
 
 #[test]
-fn views_work_across_hosts() {
-    Program::build("file_views.c").run(4, TWO_HOSTS, &[]).assert_passed(4);
+fn a_stuck_collective_write_is_reported_with_its_file() {
+    let outcome = Program::build("failing/file_waits.c").run(2, &[], &[]);
+    outcome.assert_failed().assert_says(&["deadlock", "MPI_File_write_at_all on \"results.dat\""]);
 }
