@@ -145,7 +145,8 @@ impl File {
 
     fn move_alone(&self, transfer: &Transfer, data: &Buffer) -> io::Result<usize> {
         let Transfer { direction, view, region, atomic, .. } = transfer;
-        let _exclusion = self.storage.exclude(region.span.clone(), *direction, *atomic)?;
+        let _exclusion =
+            self.storage.exclude(self.comm.endpoint(), region.span.clone(), *direction, *atomic)?;
         match direction {
             Direction::Read => independent::read(&self.storage, view, region, data),
             Direction::Write => {

@@ -7,6 +7,7 @@
 mod access;
 mod hints;
 mod independent;
+mod locks;
 mod mode;
 mod open;
 mod pointers;

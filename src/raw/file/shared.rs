@@ -14,8 +14,9 @@ use std::path::{Path, PathBuf};
 use candor_pml::Result;
 
 use super::Direction;
-use super::storage::{RangeLock, failure};
-use crate::raw::Communicator;
+use super::locks::Lockable;
+use super::storage::failure;
+use crate::raw::{Communicator, Endpoint};
 
 /// The file holds the communicator's id, then the record: an epoch and a value.
 const RECORD: std::ops::Range<u64> = 16..32;
@@ -29,7 +30,8 @@ pub struct SharedPointer {
 }
 
 struct Home {
-    file: Option<fs::File>,
+    endpoint: &'static Endpoint,
+    file: Option<Lockable>,
     /// Of the data file, if the pointer lies beside it.
     beside: Option<PathBuf>,
     id: u128,
@@ -81,11 +83,11 @@ impl Home {
                     Err(cause) if bytes == 0 && cause.kind() == ErrorKind::NotFound => {
                         return Ok(initial);
                     }
-                    opened => self.file.insert(opened?),
+                    opened => self.file.insert(opened?.into()),
                 }
             }
         };
-        let _lock = RangeLock::new(file, RECORD, Direction::Write)?;
+        let _lock = file.lock_range(self.endpoint, RECORD, Direction::Write)?;
         let mut record = [[0; 8]; 2];
         match file.read_exact_at(record.as_flattened_mut(), RECORD.start) {
             Err(cause) if cause.kind() != ErrorKind::UnexpectedEof => return Err(cause),
@@ -102,7 +104,12 @@ impl SharedPointer {
     /// `memory` is the file in memory, if every rank has it.
     pub fn new(comm: &Communicator, memory: Option<fs::File>, data: &Path, start: usize) -> Self {
         let beside = memory.is_none().then(|| data.to_owned());
-        let home = (comm.size() > 1).then(|| Home { file: memory, beside, id: comm.id() });
+        let home = (comm.size() > 1).then(|| Home {
+            endpoint: comm.endpoint(),
+            file: memory.map(Lockable::from),
+            beside,
+            id: comm.id(),
+        });
         Self { home, epoch: 1, seen: start }
     }
 

@@ -10,12 +10,13 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use candor_pml::{Class, Error};
-use parking_lot::{Mutex, MutexGuard};
 
+use super::locks::{Lockable, RangeLock};
 use super::{Direction, Mode};
+use crate::raw::Endpoint;
 
 pub struct Storage {
-    file: fs::File,
+    file: Lockable,
     /// As the user gave it.
     name: PathBuf,
     /// Valid wherever the process has moved since.
@@ -23,8 +24,6 @@ pub struct Storage {
     /// NFS clients write back whole pages, over other hosts' bytes, unless the range is locked.
     always_locks: bool,
     unsynced: AtomicBool,
-    /// A byte-range lock belongs to the descriptor, so it does not keep threads apart.
-    turn: Mutex<()>,
 }
 
 impl Storage {
@@ -41,7 +40,7 @@ impl Storage {
         }
         let always_locks = hosts > 1 && is_on_nfs(&file);
         let (name, path) = (name.to_owned(), std::path::absolute(name)?);
-        Ok(Self { file, name, path, always_locks, unsynced: false.into(), turn: Mutex::new(()) })
+        Ok(Self { file: file.into(), name, path, always_locks, unsynced: false.into() })
     }
 
     pub fn name(&self) -> &Path {
@@ -94,15 +93,13 @@ impl Storage {
     /// Keeps conflicting accesses out of these bytes, if `atomic` or the file system demands it.
     pub fn exclude(
         &self,
+        endpoint: &Endpoint,
         bytes: Range<u64>,
         direction: Direction,
         atomic: bool,
-    ) -> io::Result<Option<(RangeLock<'_>, MutexGuard<'_, ()>)>> {
-        if bytes.is_empty() || !(atomic || self.always_locks) {
-            return Ok(None);
-        }
-        let turn = self.turn.lock();
-        Ok(Some((RangeLock::new(&self.file, bytes, direction)?, turn)))
+    ) -> io::Result<Option<RangeLock<'_>>> {
+        let needed = !bytes.is_empty() && (atomic || self.always_locks);
+        needed.then(|| self.file.lock_range(endpoint, bytes, direction)).transpose()
     }
 
     pub fn sync(&self) -> io::Result<()> {
@@ -128,43 +125,6 @@ impl Storage {
     }
 }
 
-/// An advisory lock on some bytes of a file. Its holder never waits for another rank.
-pub struct RangeLock<'a> {
-    file: &'a fs::File,
-    bytes: Range<u64>,
-}
-
-impl<'a> RangeLock<'a> {
-    pub fn new(file: &'a fs::File, bytes: Range<u64>, direction: Direction) -> io::Result<Self> {
-        let kind = if direction == Direction::Read { libc::F_RDLCK } else { libc::F_WRLCK };
-        set_lock(file, &bytes, kind).map(|()| Self { file, bytes })
-    }
-}
-
-impl Drop for RangeLock<'_> {
-    fn drop(&mut self) {
-        // If this fails, closing the file frees the lock.
-        _ = set_lock(self.file, &self.bytes, libc::F_UNLCK);
-    }
-}
-
-fn set_lock(file: &fs::File, bytes: &Range<u64>, kind: libc::c_int) -> io::Result<()> {
-    let lock = libc::flock {
-        l_type: kind as libc::c_short,
-        l_whence: libc::SEEK_SET as libc::c_short,
-        l_start: bytes.start as i64,
-        l_len: (bytes.end - bytes.start) as i64,
-        l_pid: 0,
-    };
-    // SAFETY: this command only reads the description.
-    let outcome =
-        retry(|| check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLKW, &lock) }));
-    outcome.map_err(|cause| match cause.raw_os_error() {
-        Some(libc::ENOSYS | libc::EOPNOTSUPP) => io::Error::from_raw_os_error(libc::ENOLCK),
-        _ => cause,
-    })
-}
-
 fn is_on_nfs(file: &fs::File) -> bool {
     let mut facts = MaybeUninit::<libc::statfs>::uninit();
     // SAFETY: the structure is read only if the call has filled it.
@@ -174,11 +134,11 @@ fn is_on_nfs(file: &fs::File) -> bool {
     }
 }
 
-fn check(result: libc::c_int) -> io::Result<()> {
+pub fn check(result: libc::c_int) -> io::Result<()> {
     if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-fn retry<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+pub fn retry<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     loop {
         match call() {
             Err(cause) if cause.kind() == ErrorKind::Interrupted => {}

@@ -38,8 +38,8 @@ impl Aggregator {
         self.window.resize(span.len(), 0);
         let (link, storage) = (&exchange.link, &exchange.file.storage);
         let start = stripe.start + span.start as u64;
-        let exclude =
-            || storage.exclude(start..start + span.len() as u64, exchange.direction, false);
+        let (endpoint, bytes) = (exchange.file.comm.endpoint(), start..start + span.len() as u64);
+        let exclude = || storage.exclude(endpoint, bytes, exchange.direction, false);
         let outcome = match exchange.direction {
             Direction::Write => {
                 self.written.clear();
