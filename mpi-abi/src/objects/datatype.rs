@@ -65,6 +65,10 @@ impl Address {
     }
 }
 
+/// The handle of each of [`Primitive::ALL`].
+static NAMED: LazyLock<Vec<Option<DatatypeHandle>>> =
+    LazyLock::new(|| Primitive::ALL.iter().map(|it| Handle::named(it.name())).collect());
+
 type FortranKind = (NumberClass, Option<i64>, Option<i64>);
 
 /// Fortran's kinds count as predefined: nobody frees them, so each must have just one handle.
@@ -74,8 +78,9 @@ static FORTRAN_KINDS: LazyLock<Mutex<HashMap<FortranKind, DatatypeHandle>>> =
 impl DatatypeHandle {
     /// A handle to hand to the user: a predefined type's own, or else a new one.
     pub fn of(datatype: &Datatype) -> Result<Self> {
-        if let Some(name) = datatype.as_predefined().map(Primitive::name) {
-            return Self::named(name).ok_or_else(|| error!(Intern, "{name} has no handle"));
+        if let Some(primitive) = datatype.as_predefined() {
+            let named = NAMED[primitive as usize];
+            return named.ok_or_else(|| error!(Intern, "{datatype} has no handle"));
         }
         let Some(&Recipe::Fortran { class, precision, range }) = datatype.recipe() else {
             return Self::insert(datatype.clone());

@@ -1,6 +1,5 @@
 //! Data representations that the user registers.
 
-use std::ffi::c_void;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -58,34 +57,30 @@ struct Functions {
     extra_state: usize,
 }
 
-type Extent = unsafe extern "C" fn(usize, *mut isize, usize) -> i32;
-/// A count that is an `int` travels in the low half of the same register.
-type Conversion = unsafe extern "C" fn(usize, usize, i64, *mut c_void, i64, usize) -> i32;
-type FortranExtent = unsafe extern "C" fn(&usize, *mut isize, &usize, &mut i32);
-type FortranConversion =
-    unsafe extern "C" fn(usize, &usize, &i64, *mut c_void, &i64, &usize, &mut i32);
-
 impl Functions {
-    /// Lends `user` a handle of the type, and turns the code that it returns into an error.
-    fn call(
+    /// Calls `function` with these arguments, a handle of `datatype` between them, and the state.
+    ///
+    /// # Safety
+    /// The function must take just those.
+    unsafe fn call(
         &self,
-        what: &str,
         function: Callback,
+        before: &[Word],
         datatype: &Datatype,
-        user: impl FnOnce(usize) -> i32,
+        after: &[Word],
     ) -> Result<()> {
         let handle = DatatypeHandle::of(datatype)?;
-        let code = user(function.handle(handle));
+        let (lent, state) = (Word::Value(function.handle(handle)), Word::Value(self.extra_state));
+        // SAFETY: by this function's contract.
+        let code = unsafe { function.call(&[before, &[lent], after, &[state]].concat()) };
         if handle.is_derived()? {
             handle.remove()?;
         }
-        if code != 0 {
-            return Err(error!(
-                Conversion,
-                "the {what} function of {:?} returned the error code {code}", self.name
-            ));
+        if code == 0 {
+            return Ok(());
         }
-        Ok(())
+        let name = &self.name;
+        Err(error!(Conversion, "a function of {name:?} returned the code {code} for {datatype}"))
     }
 
     fn copy(
@@ -117,24 +112,10 @@ impl Converter for Functions {
     }
 
     fn size_in_file(&self, primitive: Primitive) -> Result<usize> {
-        let (Self { extent: function, extra_state, .. }, mut extent, mut code) = (self, 0, 0);
-        self.call("extent", *function, &primitive.into(), |datatype| {
-            // SAFETY: the user registered a function of this type, in this language.
-            unsafe {
-                match function.language {
-                    Language::C => {
-                        code = function.function::<Extent>()(datatype, &mut extent, *extra_state)
-                    }
-                    Language::Fortran => function.function::<FortranExtent>()(
-                        &datatype,
-                        &mut extent,
-                        extra_state,
-                        &mut code,
-                    ),
-                }
-            }
-            code
-        })?;
+        let mut extent = 0isize;
+        let out = Word::Address((&raw mut extent).expose_provenance());
+        // SAFETY: these are an extent function's arguments.
+        unsafe { self.call(self.extent, &[], &primitive.into(), &[out]) }?;
         usize::try_from(extent).ok().filter(|&size| size > 0).ok_or_else(|| {
             error!(
                 Conversion,
@@ -156,7 +137,7 @@ impl Converter for Functions {
         if function.is_null() {
             return self.copy(direction, items, amount[Unit::Bytes], file);
         }
-        let count = amount[Unit::Values] as i64;
+        let count = amount[Unit::Values];
         if !function.large && i32::try_from(count).is_err() {
             return Err(error!(
                 ValueTooLarge,
@@ -164,22 +145,9 @@ impl Converter for Functions {
                  register it with MPI_Register_datarep_c"
             ));
         }
-        let (user, file, state, mut code) =
-            (items.base, file.as_mut_ptr().cast(), self.extra_state, 0);
-        self.call("conversion", function, &items.datatype, |datatype| {
-            // SAFETY: as in `size_in_file`; and both buffers hold `count` values.
-            unsafe {
-                match function.language {
-                    Language::C => {
-                        code =
-                            function.function::<Conversion>()(user, datatype, count, file, 0, state)
-                    }
-                    Language::Fortran => function.function::<FortranConversion>()(
-                        user, &datatype, &count, file, &0, &state, &mut code,
-                    ),
-                }
-            }
-            code
-        })
+        let file = Word::Address(file.as_mut_ptr().expose_provenance());
+        let after = [Word::Value(count), file, Word::Value(0)];
+        // SAFETY: these are a conversion function's arguments, and both buffers hold `count` values.
+        unsafe { self.call(function, &[Word::Address(items.base)], &items.datatype, &after) }
     }
 }
