@@ -8,13 +8,15 @@ use smallvec::SmallVec;
 use crate::overlap::{aliased, overlap};
 use crate::scratch::Scratch;
 
+pub type BlockList = SmallVec<[Buffer; 8]>;
+
 #[derive(Clone, Debug)]
 #[expect(clippy::large_enum_variant, reason = "small calls must not allocate")]
 pub enum Blocks {
     /// Consecutive blocks of `each` packed bytes. Those past the end are short or empty.
     Even { whole: Buffer, each: usize },
     /// Blocks of any size, anywhere.
-    Listed(SmallVec<[Buffer; 8]>),
+    Listed(BlockList),
 }
 
 impl FromIterator<Buffer> for Blocks {

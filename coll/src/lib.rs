@@ -63,7 +63,7 @@ pub use allreduce::Allreduce;
 pub use alltoall::Alltoall;
 pub use barrier::Barrier;
 pub use bcast::Bcast;
-pub use blocks::Blocks;
+pub use blocks::{BlockList, Blocks};
 pub use channel::{Blocking, Channel, Link, Polled, Roster, now};
 pub use collective::{Collective, Root, perform, perform_now};
 pub use gather::Gather;

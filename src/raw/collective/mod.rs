@@ -7,9 +7,9 @@ mod bytes;
 use std::sync::Arc;
 
 pub use candor_coll::{
-    Allgather, Allreduce, Alltoall, Barrier, Bcast, Blocks, Collective, Gather, Kernel, Label,
-    NeighbourData, NeighbourExchange, Operator, Predefined, Reduce, ReduceScatter, Reduction, Root,
-    Scan, Scatter, UserOperator, aliased, describe,
+    Allgather, Allreduce, Alltoall, Barrier, Bcast, BlockList, Blocks, Collective, Gather, Kernel,
+    Label, NeighbourData, NeighbourExchange, Operator, Predefined, Reduce, ReduceScatter,
+    Reduction, Root, Scan, Scatter, UserOperator, aliased, describe,
 };
 use candor_coll::{Blocking, Hosts, Polled, Roster, perform, perform_now};
 use candor_pml::{Context, Lane, Result, error};

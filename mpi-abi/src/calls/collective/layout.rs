@@ -1,7 +1,7 @@
 //! The three ways in which C lays out a block for each rank or neighbour.
 
-use raw::collective::Blocks;
-use raw::{Buffer, Datatype};
+use raw::Datatype;
+use raw::collective::{BlockList, Blocks};
 
 use crate::objects::datatype::FIRST_PAGE;
 use crate::prelude::*;
@@ -61,17 +61,18 @@ impl Address {
         blocks: usize,
         kind: impl Fn(usize, usize) -> Result<(&'static Datatype, isize)>,
     ) -> Result<Blocks> {
-        let places = counts.iter(blocks)?.zip(displacements.iter(blocks)?).enumerate();
-        let block = |(i, (count, displacement)): (usize, (i64, i64))| -> Result<Buffer> {
+        let places = counts.iter(blocks)?.zip(displacements.iter(blocks)?);
+        let mut list = BlockList::with_capacity(blocks);
+        for (i, (count, displacement)) in places.enumerate() {
             let (datatype, unit) = kind(i, checked_entry(counts, i, count)?)?;
             let offset = (displacement as isize).wrapping_mul(unit);
             // A small displacement must not hide a null pointer. A large one may be an address.
             if self.pointer().is_null() && offset < FIRST_PAGE {
                 self.buffer_of(count, datatype)?;
             }
-            self.displaced(offset).buffer_of(count, datatype)
-        };
-        places.map(block).collect()
+            list.push(self.displaced(offset).buffer_of(count, datatype)?);
+        }
+        Ok(Blocks::Listed(list))
     }
 }
 
