@@ -31,6 +31,16 @@ static void description(struct window w) {
     CHECK_EQ(*(int *)attribute(w.win, MPI_WIN_CREATE_FLAVOR), flavors[w.flavor]);
     CHECK_EQ(*(int *)attribute(w.win, MPI_WIN_MODEL), MPI_WIN_UNIFIED);
 
+    /* MPI_PROC_NULL means rank 0 here, whether or not its part is within reach. */
+    if (!is_dynamic) {
+        int *first, *base, unit;
+        MPI_Aint bytes;
+        MPI_Win_shared_query(w.win, 0, &bytes, &unit, &first);
+        MPI_Win_shared_query(w.win, MPI_PROC_NULL, &bytes, &unit, &base);
+        CHECK(base == first && (world_rank != 0 || base == w.ints));
+        CHECK_EQ(bytes, base ? 5 * sizeof(int) : 0);
+    }
+
     char name[MPI_MAX_OBJECT_NAME];
     MPI_Win_get_name(w.win, name, &length);
     CHECK_EQ(length, 0);
@@ -68,12 +78,13 @@ static void shared_layout(int may_have_gaps) {
     MPI_Info_set(info, "mpi_minimum_memory_alignment", "256");
     MPI_Win_allocate_shared(3 * world_rank, world_rank + 1, info, MPI_COMM_WORLD, &own, &win);
     MPI_Info_free(&info);
-    memset(own, world_rank, 3 * world_rank);
+    if (world_rank > 0) memset(own, world_rank, 3 * world_rank);
     MPI_Win_fence(0, win);
     for (int rank = 0; rank < world_size; rank++, end = base + size) {
         MPI_Win_shared_query(win, rank, &size, &unit, &base);
         CHECK(size == 3 * rank && unit == rank + 1 && (rank != world_rank || base == own));
         CHECK(may_have_gaps || rank == 0 ? (uintptr_t)base % 256 == 0 : base == end);
+        CHECK_EQ(base == NULL, may_have_gaps && size == 0);
         for (int i = 0; i < size; i++) CHECK_EQ(base[i], rank);
     }
     MPI_Win_shared_query(win, MPI_PROC_NULL, &size, &unit, &base);

@@ -126,6 +126,19 @@ static void local_completion(struct window w) {
     MPI_Win_unlock_all(w.win);
 }
 
+/* More accesses than may be unfinished at once. */
+static void flood(void) {
+    enum { MANY = 20000 };
+    static int seen[MANY];
+    struct window w = open_window(CREATE, 1);
+    w.ints[0] = 7;
+    MPI_Win_fence(0, w.win);
+    for (int i = 0; i < MANY && world_rank == 0; i++) MPI_Get(&seen[i], 1, MPI_INT, 1, 0, 1, MPI_INT, w.win);
+    MPI_Win_fence(0, w.win);
+    for (int i = 0; i < MANY && world_rank == 0; i++) CHECK_EQ(seen[i], 7);
+    close_window(w);
+}
+
 /* A pair's padding is neither compared nor written. */
 static void padded_pairs(struct window w) {
     struct pair { short value; int index; } mine[2] = {{world_rank, world_rank}, {7, world_rank}};
@@ -146,5 +159,6 @@ int main(void) {
     for_each_flavor(sizes_and_modes, world_size == 2 ? 2 * LONG + 2 : 3 * SHORT + 2);
     for_each_flavor(local_completion, SHORT);
     for_each_flavor(padded_pairs, 4);
+    if (world_size == 2) flood();
     return check_finalize();
 }

@@ -96,7 +96,7 @@ impl Window {
     /// Waits until every access so far has taken effect.
     pub(super) fn complete_accesses(&self) -> Result<()> {
         fence(Ordering::SeqCst);
-        self.client().complete(EVERYONE, "the targets of its one-sided calls")
+        self.client().complete(EVERYONE)
     }
 
     fn wait_for_all(&self, requests: Vec<RequestId>) -> Result<()> {

@@ -16,6 +16,11 @@ use crate::raw::{Communicator, Request};
 const PIECE: usize = 1 << 20;
 /// With more unfinished operations than this, each new one makes progress.
 const MANY: usize = 256;
+/// With more than this, a new one waits for half of them, so that a flood's memory is bounded.
+const TOO_MANY: usize = 16 << 10;
+
+/// What a deadlock report says of a wait for accesses.
+pub(super) const TARGETS: &str = "the targets of its one-sided calls, or for a lock there";
 
 /// Every rank of a window.
 pub(super) const EVERYONE: RangeInclusive<u32> = 0..=u32::MAX;
@@ -175,7 +180,7 @@ impl Client {
         let key = (to, state.next_serial);
         state.next_serial += 1;
         state.unfinished.insert(key);
-        let is_behind = state.unfinished.len() > MANY;
+        let unfinished = state.unfinished.len();
         drop(state);
 
         let this = Arc::clone(self);
@@ -194,7 +199,10 @@ impl Client {
             state.unfinished.remove(&key);
             outcome.inspect_err(|error| _ = state.failure.get_or_insert_with(|| error.clone()))
         });
-        if is_behind {
+        if unfinished > TOO_MANY {
+            let has_room = || (self.state.lock().unfinished.len() < TOO_MANY / 2).then_some(());
+            endpoint.wait_until(Awaited::Messages(TARGETS), has_room);
+        } else if unfinished > MANY {
             endpoint.progress();
         }
         Ok(Request::Task(task))
@@ -215,11 +223,11 @@ impl Client {
     }
 
     /// Waits until all accesses to these targets have taken effect.
-    pub fn complete(self: &Arc<Self>, ranks: RangeInclusive<u32>, what: &str) -> Result<()> {
+    pub fn complete(self: &Arc<Self>, ranks: RangeInclusive<u32>) -> Result<()> {
         let silent: Vec<u32> =
             self.state.lock().unconfirmed.range(ranks.clone()).copied().collect();
         silent.into_iter().try_for_each(|rank| self.ask(rank, Action::Flush))?;
-        self.complete_locally(ranks, what)
+        self.complete_locally(ranks, TARGETS)
     }
 
     /// Waits for all that has been started towards these targets. `what` is for a deadlock report.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use candor_pml::{Lane, Result, error};
 use parking_lot::Mutex;
 
-use super::memory::Demand;
+use super::memory::{Demand, Part};
 use super::server::Server;
 use super::sharing::Allocation;
 use super::together::{barrier, exchange};
@@ -83,14 +83,20 @@ impl Window {
     pub fn allocate_shared(comm: &Arc<Communicator>, extent: Extent, info: &Info) -> Result<Self> {
         let comm = private_copy(comm, Flavor::Shared)?;
         let mut demand = Demand::apart(extent.size, hints::alignment(info));
-        if comm.rank() != 0 && !hints::allows_gaps(info) {
+        let allows_gaps = hints::allows_gaps(info);
+        if comm.rank() != 0 && !allows_gaps {
             demand.alignment = 1;
         }
         let allocation = Allocation::shared(&comm, demand, true)?;
         if !allocation.is_whole {
             return Err(cannot_share(&comm));
         }
-        Self::assemble(comm, Flavor::Shared, allocation, None, extent, info)
+        let mut window = Self::assemble(comm, Flavor::Shared, allocation, None, extent, info)?;
+        // Programs expect an empty part that stands alone to be null, as in other libraries.
+        for target in window.targets.iter_mut().filter(|it| it.size == 0 && allows_gaps) {
+            target.part = target.part.map(|part| Part { base: 0, ..part });
+        }
+        Ok(window)
     }
 
     /// `base` replaces the address of this rank's part of the allocation.

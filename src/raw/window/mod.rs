@@ -113,7 +113,7 @@ impl Window {
         if self.flavor == Flavor::Dynamic {
             return Err(error!(RmaFlavor, "{self} is dynamic, and has no segments to query"));
         }
-        let first = || self.reached.iter().copied().find(|&rank| self.segment(rank).size != 0);
+        let first = || self.targets.iter().position(|it| it.size != 0).map(|rank| rank as u32);
         Ok(self.segment(self.rank_of(of)?.or_else(first).unwrap_or(0)))
     }
 

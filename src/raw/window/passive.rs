@@ -6,7 +6,7 @@ use std::sync::atomic::{Ordering, fence};
 use candor_pml::{Awaited, Result, error};
 
 use super::Window;
-use super::client::EVERYONE;
+use super::client::{EVERYONE, TARGETS};
 use super::command::Action;
 use super::control::LockKind;
 use super::epoch::{Epoch, Grant};
@@ -91,7 +91,7 @@ impl Window {
         outcome
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn flush(&self, target: Party, completion: Completion) -> Result<()> {
         let Some(rank) = self.rank_of(target)? else { return Ok(()) };
         match self.epoch.get() {
@@ -123,7 +123,7 @@ impl Window {
         fence(Ordering::SeqCst);
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish_at(&self, rank: u32, completion: Completion) -> Result<()> {
         if self.targets[rank as usize].part.is_none() {
             return self.finish_messages(rank..=rank, completion);
@@ -141,10 +141,9 @@ impl Window {
 
     #[inline(never)]
     fn finish_messages(&self, ranks: RangeInclusive<u32>, completion: Completion) -> Result<()> {
-        let what = "the targets of its one-sided calls, which may be waiting for a lock";
         let outcome = match completion {
-            Completion::AtOrigin => self.client().complete_locally(ranks, what),
-            Completion::AtTarget => self.client().complete(ranks, what),
+            Completion::AtOrigin => self.client().complete_locally(ranks, TARGETS),
+            Completion::AtTarget => self.client().complete(ranks),
         };
         self.serve();
         outcome
