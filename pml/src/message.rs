@@ -24,7 +24,7 @@ const LANE_MASK: u64 = (1 << LANE_BITS) - 1;
 /// A communicator's id and a [`Lane`]. Messages never match across contexts.
 // Two words, since a `u128` would pad every envelope to 32 bytes.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Context(pub(crate) [u64; 2]);
+pub struct Context(pub(crate) u64, pub(crate) u64);
 
 impl Context {
     /// `id` is below 2^125.
@@ -32,17 +32,17 @@ impl Context {
     pub const fn new(id: u128, lane: Lane) -> Self {
         debug_assert!(id.leading_zeros() >= LANE_BITS);
         let bits = id << LANE_BITS | lane as u128;
-        Self([bits as u64, (bits >> 64) as u64])
+        Self(bits as u64, (bits >> 64) as u64)
     }
 
     #[inline]
     pub const fn id(self) -> u128 {
-        ((self.0[1] as u128) << 64 | self.0[0] as u128) >> LANE_BITS
+        ((self.1 as u128) << 64 | self.0 as u128) >> LANE_BITS
     }
 
     #[inline]
     pub const fn lane(self) -> Lane {
-        match self.0[0] & LANE_MASK {
+        match self.0 & LANE_MASK {
             0 => Lane::PointToPoint,
             1 => Lane::Collective,
             2 => Lane::Creation,
@@ -55,12 +55,12 @@ impl Context {
     /// The same communicator's context for other traffic.
     #[inline]
     pub const fn with_lane(self, lane: Lane) -> Self {
-        Self([self.0[0] & !LANE_MASK | lane as u64, self.0[1]])
+        Self(self.0 & !LANE_MASK | lane as u64, self.1)
     }
 
     #[inline]
     pub(crate) const fn is_signed(self) -> bool {
-        self.0[0] & LANE_MASK == Lane::Collective as u64
+        self.0 & LANE_MASK == Lane::Collective as u64
     }
 }
 

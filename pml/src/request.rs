@@ -6,7 +6,6 @@ use std::task::Waker;
 use candor_btl::Peer;
 
 use crate::message::{Envelope, Fold, Incoming, Label, Outgoing, Pattern, Signature, Status};
-use crate::slab::Slab;
 use crate::{Buffer, Error, Result};
 
 /// Names an operation until its outcome is taken or it is released.
@@ -27,6 +26,8 @@ pub enum Phase {
     Moving,
     Done,
     Cancelled,
+    /// What is left of a request until its place is used again.
+    Vacant,
 }
 
 pub struct Request {
@@ -141,16 +142,37 @@ impl Request {
 
 #[derive(Default)]
 pub struct Requests {
-    table: Slab<Request>,
+    table: Vec<Request>,
+    vacant: Vec<RequestId>,
     unfinished: usize,
     finished: u64,
 }
 
 impl Requests {
+    /// Takes a closure so that the request is built in its place.
     #[inline(always)]
     pub fn insert_with(&mut self, make: impl FnOnce() -> Request) -> RequestId {
+        let id = self.vacant.pop().unwrap_or_else(|| self.grow());
         self.unfinished += 1;
-        RequestId(self.table.insert_with(make))
+        let place = &mut self[id];
+        place.buffer = Buffer::EMPTY;
+        place.error = None;
+        // Nothing is left to drop, and saying so keeps the new request off the stack.
+        std::mem::forget(std::mem::replace(place, make()));
+        id
+    }
+
+    #[cold]
+    fn grow(&mut self) -> RequestId {
+        let id = u32::try_from(self.table.len()).expect("fewer than 2^32 requests are pending");
+        self.table.push(Request::task());
+        RequestId(id)
+    }
+
+    #[inline(always)]
+    fn vacate(&mut self, id: RequestId) {
+        self[id].phase = Phase::Vacant;
+        self.vacant.push(id);
     }
 
     #[inline]
@@ -166,15 +188,16 @@ impl Requests {
 
     #[inline]
     pub fn finish(&mut self, id: RequestId, phase: Phase) {
-        let request = &mut self.table[id.0];
+        let request = &mut self.table[id.0 as usize];
         debug_assert!(!request.is_over());
         request.phase = phase;
         self.unfinished -= 1;
         self.finished += 1;
-        if request.released {
-            self.table.discard(id.0);
-        } else if let Some(waker) = request.waker.take() {
+        if let Some(waker) = request.waker.take() {
             waker.wake();
+        }
+        if request.released {
+            self.vacate(id);
         }
     }
 
@@ -186,7 +209,7 @@ impl Requests {
     /// Counts bytes as stored or settled, and finishes the request with the last of them.
     #[inline]
     pub fn advance(&mut self, id: RequestId, bytes: usize) {
-        let request = &mut self.table[id.0];
+        let request = &mut self.table[id.0 as usize];
         request.missing -= bytes;
         if request.missing == 0 {
             self.finish(id, Phase::Done);
@@ -195,12 +218,12 @@ impl Requests {
 
     #[inline(always)]
     pub fn take(&mut self, id: RequestId) -> Option<Result<Status>> {
-        let request = &self.table[id.0];
+        let request = &self.table[id.0 as usize];
         if !request.is_over() {
             return None;
         }
         let outcome = request.outcome();
-        self.table.discard(id.0);
+        self.vacate(id);
         Some(outcome)
     }
 
@@ -210,11 +233,11 @@ impl Requests {
     }
 
     pub fn get(&self, id: RequestId) -> Option<&Request> {
-        self.table.get(id.0)
+        self.table.get(id.0 as usize).filter(|request| request.phase != Phase::Vacant)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (RequestId, &Request)> {
-        self.table.iter().map(|(index, request)| (RequestId(index), request))
+        (0..self.table.len() as u32).map(RequestId).filter_map(|id| Some((id, self.get(id)?)))
     }
 }
 
@@ -223,13 +246,13 @@ impl Index<RequestId> for Requests {
 
     #[inline]
     fn index(&self, id: RequestId) -> &Request {
-        &self.table[id.0]
+        &self.table[id.0 as usize]
     }
 }
 
 impl IndexMut<RequestId> for Requests {
     #[inline]
     fn index_mut(&mut self, id: RequestId) -> &mut Request {
-        &mut self.table[id.0]
+        &mut self.table[id.0 as usize]
     }
 }

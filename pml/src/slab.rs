@@ -1,6 +1,6 @@
 //! A vector whose freed places are used again.
 
-use std::ops::{Index, IndexMut};
+use std::ops::Index;
 
 pub struct Slab<T> {
     places: Vec<Option<T>>,
@@ -14,37 +14,23 @@ impl<T> Default for Slab<T> {
 }
 
 impl<T> Slab<T> {
-    /// Takes a closure so that a large value is built in its place.
-    #[inline(always)]
-    pub fn insert_with(&mut self, make: impl FnOnce() -> T) -> u32 {
+    #[inline]
+    pub fn insert(&mut self, value: T) -> u32 {
         let index = self.vacant.pop().unwrap_or_else(|| self.grow());
-        // The place is empty, and saying so spares a call to drop it.
-        std::mem::forget(self.places[index as usize].replace(make()));
+        self.places[index as usize] = Some(value);
         index
     }
 
     #[cold]
     fn grow(&mut self) -> u32 {
         self.places.push(None);
-        u32::try_from(self.places.len() - 1).expect("fewer than 2^32 operations are pending")
+        u32::try_from(self.places.len() - 1).expect("fewer than 2^32 values are stored")
     }
 
     #[inline(always)]
     pub fn remove(&mut self, index: u32) -> T {
         self.vacant.push(index);
         self.places[index as usize].take().expect("the place is in use")
-    }
-
-    /// Drops the value where it lies, which is cheaper than moving a large one out.
-    #[inline(always)]
-    pub fn discard(&mut self, index: u32) {
-        self.places[index as usize] = None;
-        self.vacant.push(index);
-    }
-
-    #[inline]
-    pub fn get(&self, index: u32) -> Option<&T> {
-        self.places.get(index as usize)?.as_ref()
     }
 
     #[inline]
@@ -66,13 +52,6 @@ impl<T> Index<u32> for Slab<T> {
 
     #[inline]
     fn index(&self, index: u32) -> &T {
-        self.get(index).expect("the place is in use")
-    }
-}
-
-impl<T> IndexMut<u32> for Slab<T> {
-    #[inline]
-    fn index_mut(&mut self, index: u32) -> &mut T {
-        self.places[index as usize].as_mut().expect("the place is in use")
+        self.places[index as usize].as_ref().expect("the place is in use")
     }
 }

@@ -34,8 +34,8 @@ impl Header {
     #[inline(always)]
     pub fn of(envelope: &Envelope, signature: Option<&Signature>) -> Self {
         let mut header = Self::new();
-        header.push(envelope.context.0[0]);
-        header.push(envelope.context.0[1]);
+        header.push(envelope.context.0);
+        header.push(envelope.context.1);
         header.push(u64::from(envelope.source) | u64::from(envelope.tag as u32) << 32);
         if let Some(signature) = signature {
             header.push(signature.call);
@@ -70,7 +70,7 @@ impl Reader<'_> {
     /// The label of a message whose data is the rest of the piece.
     #[inline(always)]
     pub fn label(&mut self) -> Option<Label> {
-        let context = Context([self.word()?, self.word()?]);
+        let context = Context(self.word()?, self.word()?);
         let address = self.word()?;
         let envelope = Envelope { context, source: address as u32, tag: (address >> 32) as i32 };
         let signature = match context.is_signed() {

@@ -69,7 +69,7 @@ impl Status {
     /// Fails if the message was truncated. `element` gives the size of the receive's datatype.
     #[inline]
     pub fn verify(&self, element: impl FnOnce() -> Option<usize>) -> Result<()> {
-        if self.excess == 0 { Ok(()) } else { Err(self.truncation(element())) }
+        if self.excess == 0 { Ok(()) } else { Err({ *self }.truncation(element())) }
     }
 
     /// Fails if the message ends inside one of the basic values of a datatype with gaps. Others are

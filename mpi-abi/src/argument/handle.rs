@@ -41,7 +41,7 @@ impl<K: Kind> HandleOut<K> {
     }
 
     /// What the variable holds.
-    #[inline]
+    #[inline(always)]
     pub fn handle(self) -> Handle<K> {
         // SAFETY: the variable is valid for a handle of this ABI, by the contract of `new`.
         unsafe {
@@ -81,7 +81,7 @@ impl<K: Kind> HandleOut<K> {
 
 impl<K: Stored> HandleOut<K> {
     /// Gives an object a new handle, and stores that.
-    #[inline]
+    #[inline(always)]
     pub fn create(self, object: K::Object) -> Result<Handle<K>> {
         Handle::insert(object).inspect(|&handle| self.set(handle))
     }

@@ -127,7 +127,7 @@ impl<K: Stored> Handle<K> {
     }
 
     /// Gives an object a new handle.
-    #[inline]
+    #[inline(always)]
     pub fn insert(object: K::Object) -> Result<Self> {
         K::table().insert(object)
     }

@@ -94,7 +94,7 @@ impl Parked {
         let envelope = message.label.envelope;
         self.cost += message.cost();
         self.arrivals += 1;
-        let index = self.messages.insert_with(|| (self.arrivals, message));
+        let index = self.messages.insert((self.arrivals, message));
         self.exact.push(&envelope, index);
         for (form, queues) in Form::WILD.into_iter().zip(&mut self.wild) {
             if let Some(queues) = queues {
@@ -121,9 +121,9 @@ impl Parked {
         std::iter::successors(Some(first), |&index| queues.after(index)).collect()
     }
 
-    fn queues(&mut self, form: Form) -> &Queues {
+    fn queues(&mut self, form: Form) -> &mut Queues {
         if form == Form::EXACT {
-            return &self.exact;
+            return &mut self.exact;
         }
         self.wild[form.0 - 1].get_or_insert_with(|| {
             let mut messages: Vec<_> = self.messages.iter().collect();

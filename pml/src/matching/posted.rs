@@ -33,11 +33,11 @@ impl Posted {
     }
 
     /// Removes the oldest receive that accepts the envelope.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, envelope: &Envelope) -> Option<RequestId> {
         let exact = self.queues[Form::EXACT.0].first(envelope);
         if self.wild > 0 {
-            return self.take_among_forms(envelope, exact);
+            return self.take_among_forms(&{ *envelope }, exact);
         }
         self.queues[Form::EXACT.0].remove(envelope, exact?);
         exact.map(RequestId)

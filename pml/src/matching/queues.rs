@@ -34,12 +34,12 @@ impl Queues {
         self.sole.is_none() && self.others.is_empty()
     }
 
-    #[inline]
-    pub fn first(&self, key: &Envelope) -> Option<u32> {
+    #[inline(always)]
+    pub fn first(&mut self, key: &Envelope) -> Option<u32> {
         match &self.sole {
             Some((sole, ends)) if sole == key => Some(ends.first),
             _ if self.others.is_empty() => None,
-            _ => self.others.get(key).map(|ends| ends.first),
+            _ => self.other(*key).map(|ends| ends.first),
         }
     }
 
@@ -47,7 +47,7 @@ impl Queues {
         Some(self.neighbours[item as usize].after).filter(|&after| after != NONE)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, key: &Envelope, item: u32) {
         let alone = Ends { first: item, last: item };
         let before = match &mut self.sole {
@@ -56,7 +56,7 @@ impl Queues {
                 self.sole = Some((*key, alone));
                 NONE
             }
-            _ => self.push_other(key, alone),
+            _ => self.push_other(*key, alone),
         };
         if self.neighbours.len() <= item as usize {
             self.neighbours.resize(item as usize + 1, Neighbours { before: NONE, after: NONE });
@@ -69,8 +69,8 @@ impl Queues {
 
     /// Returns the item that was last.
     #[inline(never)]
-    fn push_other(&mut self, key: &Envelope, alone: Ends) -> u32 {
-        match self.others.entry(*key) {
+    fn push_other(&mut self, key: Envelope, alone: Ends) -> u32 {
+        match self.others.entry(key) {
             Entry::Occupied(mut ends) => std::mem::replace(&mut ends.get_mut().last, alone.last),
             Entry::Vacant(place) => {
                 place.insert(alone);
@@ -79,7 +79,7 @@ impl Queues {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, key: &Envelope, item: u32) {
         let Neighbours { before, after } = self.neighbours[item as usize];
         if before != NONE {
@@ -91,7 +91,7 @@ impl Queues {
         match (before, after) {
             (NONE, NONE) => match &self.sole {
                 Some((sole, _)) if sole == key => self.sole = None,
-                _ => drop(self.others.remove(key)),
+                _ => self.remove_other(*key),
             },
             (NONE, _) => self.ends(key).first = after,
             (_, NONE) => self.ends(key).last = before,
@@ -99,12 +99,24 @@ impl Queues {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn ends(&mut self, key: &Envelope) -> &mut Ends {
-        match &mut self.sole {
-            Some((sole, ends)) if sole == key => ends,
-            _ => self.others.get_mut(key).expect("the item is queued under this key"),
-        }
+        let ends = match self.sole.as_ref().is_some_and(|(sole, _)| sole == key) {
+            true => self.sole.as_mut().map(|(_, ends)| ends),
+            false => self.other(*key),
+        };
+        ends.expect("the item is queued under this key")
+    }
+
+    // Hashing is out of line and takes its key by value, so that callers keep theirs in registers.
+    #[inline(never)]
+    fn other(&mut self, key: Envelope) -> Option<&mut Ends> {
+        self.others.get_mut(&key)
+    }
+
+    #[inline(never)]
+    fn remove_other(&mut self, key: Envelope) {
+        self.others.remove(&key);
     }
 }
 

@@ -21,7 +21,7 @@ fn active(request: RequestHandle) -> Result<Option<&'static raw::Request>> {
     Ok(request.get_optional()?.map(|it| &it.operation).filter(|operation| operation.is_active()))
 }
 
-#[inline]
+#[inline(always)]
 fn report(call: &Call, outcome: Result<Status>, status: StatusArg) -> Result<()> {
     let outcome = outcome?;
     status.fill(call.abi, &outcome);
@@ -30,11 +30,12 @@ fn report(call: &Call, outcome: Result<Status>, status: StatusArg) -> Result<()>
 
 #[inline(always)]
 pub fn wait(call: &Call, request: RequestOut, status: StatusArg) -> Result<()> {
-    if request.handle().is_null() {
+    let handle = request.handle();
+    if handle.is_null() {
         status.set_empty();
         return Ok(());
     }
-    let operation = request.handle().operation(call)?;
+    let operation = handle.operation(call)?;
     if let raw::Request::Other(_) = operation {
         return wait_for_other(call, request, operation, status);
     }
