@@ -83,8 +83,8 @@ static void complain(const char *file) {
     size_t length = append(folder_length, "candor: this program needs ", NULL);
     length = append(length, file, NULL);
     length = append(length,
-                    ", an ABI that Candor MPI lacks. It has libmpi_abi.so.1, libmpi.so.12 and "
-                    "libmpi.so.40. Rebuild the program with Candor's mpicc.\n",
+                    ", an ABI that this installation of Candor MPI lacks. Rebuild the program with "
+                    "Candor's mpicc.\n",
                     NULL);
     system_call(SYS_write, 2, path + folder_length, (long)(length - folder_length));
 }

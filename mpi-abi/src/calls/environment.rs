@@ -31,7 +31,6 @@ pub fn get_processor_name(_: &Call, name: TextOut, resultlen: Out<i32>) -> Resul
     Ok(())
 }
 
-/// The only resource that a communicator can be split by is the host's memory.
 pub fn get_hw_resource_info(_: &Call, hw_info: InfoOut) -> Result<()> {
     hw_info.create_from(raw::Sharing::resources()?)
 }

@@ -2,6 +2,8 @@
 
 pub mod kind;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::marker::PhantomData;

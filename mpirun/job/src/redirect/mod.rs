@@ -38,7 +38,7 @@ pub fn variables(
     let prepend =
         |name, first: &OsStr| (name, prepended(first, &current(name).unwrap_or_default()));
     let mut variables = vec![prepend("LD_LIBRARY_PATH", folder.as_os_str())];
-    if !program.is_some_and(follows_library_path) {
+    if !program.is_some_and(|program| follows_library_path(program, folder)) {
         variables.push(prepend("LD_AUDIT", folder.join(AUDITOR).as_os_str()));
         // The last mention of a tunable counts, so the user's own stays in force.
         variables.push(prepend("GLIBC_TUNABLES", TLS_TUNABLE.as_ref()));
@@ -55,12 +55,9 @@ fn prepended(first: &OsStr, list: &OsStr) -> OsString {
 }
 
 /// Whether the program itself needs an MPI library that we have, and has no `DT_RPATH`.
-fn follows_library_path(program: &Path) -> bool {
-    const SONAMES: [&str; 4] =
-        ["libmpi_abi.so.1", "libmpi.so.12", "libmpich.so.12", "libmpi.so.40"];
-    elf::Dynamic::of(program).is_some_and(|dynamic| {
-        !dynamic.has_rpath && dynamic.needed.iter().any(|name| SONAMES.contains(&name.as_str()))
-    })
+fn follows_library_path(program: &Path, folder: &Path) -> bool {
+    let is_ours = |name: &String| name.starts_with("libmpi") && folder.join(name).exists();
+    elf::Dynamic::of(program).is_some_and(|it| !it.has_rpath && it.needed.iter().any(is_ours))
 }
 
 #[cfg(test)]
