@@ -41,6 +41,9 @@ program with_module
   call MPI_Alltoallw(sent, ones, offsets, types, received, ones, offsets, types, MPI_COMM_WORLD, ierror)
   if (any(received /= [(i * 10 + rank, i = 0, nranks - 1)])) error stop 'alltoallw'
 
+  call MPI_Alltoallw(MPI_IN_PLACE, ones, offsets, types, received, ones, offsets, types, MPI_COMM_WORLD, ierror)
+  if (any(received /= sent)) error stop 'alltoallw in place'
+
   call MPI_Sizeof([1d0, 2d0], bytes, ierror)
   if (bytes /= 8) error stop 'sizeof'
 

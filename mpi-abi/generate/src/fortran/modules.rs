@@ -110,6 +110,11 @@ fn specific(function: &Function, name: &str, flavour: Flavour) -> String {
     in_order
         .sort_by_key(|parameter| parameter.array.is_some() || parameter.kind == Kind::StringLists);
     let mut lines: String = in_order.iter().map(|it| declare(it, flavour)).collect();
+    if flavour == Flavour::Old {
+        lines.extend(
+            unchecked(function).map(|it| format!("!GCC$ ATTRIBUTES NO_ARG_CHECK :: {}\n", it.name)),
+        );
+    }
     if has_ierror(function) {
         names.push("ierror");
         lines += match flavour {
@@ -124,6 +129,14 @@ fn specific(function: &Function, name: &str, flavour: Flavour) -> String {
     let list: Vec<_> = names.chunks(3).map(|names| names.join(", ")).collect();
     let (list, lines) = (list.join(", &\n      "), indent(&lines, 4));
     format!("  {keyword} {name}({list})\n    import\n{lines}  end {keyword}\n")
+}
+
+/// MPICH's `use mpi` does not check the collectives that take arrays of counts, and its programs
+/// pass a scalar for an array that is ignored, or an array for a datatype.
+fn unchecked(function: &Function) -> impl Iterator<Item = &Parameter> {
+    let applies = function.launch.is_some() && arguments(function).any(|it| it.array.is_some());
+    let is_loose = |it: &&Parameter| it.array.is_some() || it.kind == Kind::Handle("Datatype");
+    arguments(function).filter(is_loose).filter(move |_| applies)
 }
 
 fn declare(parameter: &Parameter, flavour: Flavour) -> String {
