@@ -27,7 +27,7 @@ static void transfers(int total) {
         MPI_Start(&receives[t]), MPI_Start(&sends[t]);
         MPI_Pready_range(4, 5, sends[t]);
         while (!has_arrived(receives[t], 3)) continue;
-        CHECK_EQ(in[t][total - 1], total - 1 + round + left);
+        if (total) CHECK_EQ(in[t][total - 1], total - 1 + round + left);
         CHECK(!has_arrived(receives[t], 2));
         CHECK_ERROR(MPI_Pready(5, sends[t]), MPI_ERR_ARG);
         CHECK_ERROR(MPI_Pready(SENT, sends[t]), MPI_ERR_ARG);
@@ -48,6 +48,7 @@ int main(void) {
     check_init();
     left = (world_rank + world_size - 1) % world_size, right = (world_rank + 1) % world_size;
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    transfers(0);
     transfers(12);
     transfers(MOST);
     CHECK_ERROR(MPI_Precv_init(in, 1, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, MPI_INFO_NULL, &request), MPI_ERR_RANK);

@@ -89,7 +89,15 @@ static void cancel_and_free(void) {
     MPI_Test_cancelled(statuses, &cancelled);
     CHECK(cancelled);
 
+    /* Nobody else is involved in cancelling a send to oneself, so one test is enough. */
     static const int value = 31;
+    int done;
+    MPI_Issend(&value, 1, MPI_INT, 0, 8, MPI_COMM_SELF, requests);
+    MPI_Cancel(requests);
+    MPI_Test(requests, &done, statuses);
+    MPI_Test_cancelled(statuses, &cancelled);
+    CHECK(done && cancelled);
+
     MPI_Issend(&value, 1, MPI_INT, peer, 9, WORLD, requests);
     MPI_Request_free(requests);
     MPI_Recv(got, 1, MPI_INT, peer, 9, WORLD, MPI_STATUS_IGNORE);

@@ -4,7 +4,6 @@
 //! by the user's rank and tag. Each partition then travels on that context, with its index as the
 //! tag. The receiver posts one receive per *sender's* partition, however it divides its own buffer.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use candor_pml::{Buffer, Context, Envelope, Incoming, Lane, Pattern, RequestId, Result, error};
@@ -200,20 +199,22 @@ impl Partitioned {
                 "partitions arrive only for a request from MPI_Precv_init"
             ));
         }
-        let size = self.buffer.len() / self.partitions.max(1);
-        let start = self.checked(partition)? * size;
-        let endpoint = self.communicator.endpoint();
-        Ok(attempt(endpoint, || self.has(endpoint, start..start + size).then_some(())).is_some())
+        let (partition, endpoint) = (self.checked(partition)?, self.communicator.endpoint());
+        Ok(attempt(endpoint, || self.has(endpoint, partition).then_some(())).is_some())
     }
 
-    fn has(&self, endpoint: &Endpoint, bytes: Range<usize>) -> bool {
+    fn has(&self, endpoint: &Endpoint, partition: usize) -> bool {
         match &mut *self.state.lock() {
             State { round: None, .. } | State { layout: Some(Err(_)), .. } => true,
             State { layout: None, .. } => false,
             State { layout: Some(Ok(layout)), round: Some(round) } => {
-                let size = layout.part_bytes.max(1);
-                let mut parts = bytes.start / size..bytes.end.div_ceil(size).min(layout.parts);
-                parts.all(|part| self.settle(endpoint, round, part))
+                // Empty partitions share the message as those with data would.
+                let (ours, theirs) = match layout.part_bytes {
+                    0 => (layout.parts, self.partitions),
+                    bytes => (self.buffer.len() / self.partitions, bytes),
+                };
+                let end = ((partition + 1) * ours).div_ceil(theirs).min(layout.parts);
+                (partition * ours / theirs..end).all(|part| self.settle(endpoint, round, part))
             }
         }
     }

@@ -180,17 +180,22 @@ fn wait_for(operation: &dyn Operation, endpoint: &Endpoint) -> Result<Status> {
     operation.finish(endpoint)
 }
 
-/// The body of every call that tests: looks, makes progress once if need be, and looks again.
+/// The body of every call that tests: looks, and looks again for as long as progress is made.
 #[inline]
 pub(super) fn attempt<R>(endpoint: &Endpoint, mut look: impl FnMut() -> Option<R>) -> Option<R> {
-    look().or_else(|| {
-        let advanced = endpoint.progress();
-        let found = look();
-        if found.is_none() && !advanced {
+    /// Enough for any exchange of a process with itself. A stream of messages cannot hold it up.
+    const MOST_PASSES: usize = 4;
+    let mut found = look();
+    for _ in 0..MOST_PASSES {
+        if found.is_some() {
+            break;
+        } else if !endpoint.progress() {
             endpoint.idle();
+            break;
         }
-        found
-    })
+        found = look();
+    }
+    found
 }
 
 fn not_persistent() -> Error {
