@@ -243,6 +243,7 @@ impl Window {
         }
         let target = &self.targets[rank as usize];
         let offset = (remote.displacement as usize).saturating_mul(target.unit);
+        self.polling.note_access(rank, offset);
         let span = Span { offset, datatype: remote.datatype, packed: 0..len };
         if span.bounds().is_none_or(|bounds| bounds.end > target.size) {
             self.check_beyond_size(rank, remote.displacement, &span)?;

@@ -135,7 +135,7 @@ impl Window {
             epoch: Default::default(),
             granted: Mutex::default(),
             exposure: Mutex::default(),
-            calls: 0.into(),
+            polling: Default::default(),
             name: Mutex::default(),
             hints: Mutex::new(hints::initial(info)),
         })

@@ -15,6 +15,7 @@ mod epoch;
 mod hints;
 mod memory;
 mod passive;
+mod polling;
 mod regions;
 mod server;
 mod sharing;
@@ -25,7 +26,6 @@ mod update;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 
 use candor_pml::{Error, RequestId, Result, error};
 use parking_lot::{Mutex, RwLock};
@@ -37,6 +37,7 @@ pub use self::create::Extent;
 use self::epoch::{EpochCell, GrantCell};
 use self::memory::Part;
 pub use self::passive::Completion;
+use self::polling::Polling;
 use self::regions::Regions;
 use self::server::Server;
 use super::{Communicator, Endpoint, Group, Info, Party};
@@ -73,8 +74,7 @@ pub struct Window {
     granted: Mutex<BTreeSet<u32>>,
     /// After `MPI_Win_post`, the receives that tell of the origins' completion.
     exposure: Mutex<Option<Vec<RequestId>>>,
-    /// Counts the calls that may be a polling loop.
-    calls: AtomicU32,
+    polling: Polling,
     name: Mutex<String>,
     hints: Mutex<Info>,
 }

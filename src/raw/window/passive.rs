@@ -12,9 +12,6 @@ use super::control::LockKind;
 use super::epoch::{Epoch, Grant};
 use crate::raw::Party;
 
-/// Of the calls that touch only shared memory, one in this many serves the other ranks.
-const CALLS_PER_PROGRESS: u32 = 32;
-
 /// Where a flush waits for accesses to be complete.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Completion {
@@ -149,36 +146,20 @@ impl Window {
         outcome
     }
 
-    /// A program that waits by polling a window may call nothing else for a long time, while the
-    /// rank that it waits for needs its answer or its CPU.
+    /// For a call that touches only shared memory.
     #[inline]
     pub(super) fn serve_now_and_then(&self) {
-        if self.is_time_to_serve() {
-            self.progress_or_yield();
+        if self.polling.tick() {
+            self.polling.serve(self.endpoint());
         }
     }
 
     #[inline(never)]
     fn serve(&self) {
-        if self.is_time_to_serve() {
-            self.progress_or_yield();
+        if self.polling.tick() {
+            self.polling.serve(self.endpoint());
         } else {
             self.endpoint().progress();
-        }
-    }
-
-    #[inline]
-    fn is_time_to_serve(&self) -> bool {
-        // Threads may lose a count, which does no harm.
-        let calls = self.calls.load(Ordering::Relaxed).wrapping_add(1);
-        self.calls.store(calls, Ordering::Relaxed);
-        calls.is_multiple_of(CALLS_PER_PROGRESS)
-    }
-
-    #[inline(never)]
-    fn progress_or_yield(&self) {
-        if !self.endpoint().progress() {
-            self.endpoint().idle();
         }
     }
 
