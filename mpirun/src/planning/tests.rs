@@ -222,7 +222,8 @@ fn mistakes_are_named_with_a_remedy() {
 #[test]
 fn the_help_names_only_real_options_and_the_manual_names_all() {
     let words = |text: &'static str| {
-        text.split([' ', '\n', ',', '`']).filter(|word| word.starts_with('-') && word.len() > 1)
+        text.split([' ', '\n', ',', '`', ')'])
+            .filter(|word| word.starts_with('-') && word.len() > 1)
     };
     for word in words(describe::HELP) {
         assert!(options::find(word).is_ok(), "{word}");

@@ -56,13 +56,19 @@ pub fn of(runtime: &Runtime, mut waits: Vec<Wait>, inspection: &Inspection) -> T
     let mentioned = live.iter().map(|it| &**it).filter(is_mentioned);
     let begun = live.iter().filter(|it| it.sequence() > 0).take(MOST_COMMUNICATORS);
     let has_strangers = live.iter().any(|it| members(it).any(|peer| !runtime.is_sibling(peer)));
+    // Who was in a communicator that has been freed is no longer known.
+    let may_be_stranger = |operation: &Operation| match operation.peer {
+        Party::Anyone => !live.iter().any(|it| halves(it.id()) == operation.communicator),
+        peer => peer == Party::Stranger,
+    };
     let traffic = || inspection.traffic.iter().filter(|traffic| runtime.is_sibling(traffic.peer));
     Testimony {
         events: inspection.events,
         sent: traffic().map(|traffic| traffic.sent).sum(),
         received: traffic().map(|traffic| traffic.received).sum(),
         is_unsettled: inspection.connecting || inspection.busy,
-        is_open: has_strangers || operations().any(|operation| operation.peer == Party::Stranger),
+        is_open: has_strangers
+            || waits.iter().flat_map(|wait| &wait.operations).any(may_be_stranger),
         free_threads: 0,
         communicators: mentioned.map(communicator).collect(),
         begun: begun.map(|it| (halves(it.id()), it.sequence() as u32)).collect(),

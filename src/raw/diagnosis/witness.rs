@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use candor_job::watch::Wait;
+use candor_job::watch::own_threads::is_own_thread;
 use candor_pml::{Awaited, Inspection, Observer};
 use parking_lot::Mutex;
 
@@ -68,7 +69,8 @@ impl Observer for Witness {
         }
         let inspection = inspect();
         waiter.answered = question;
-        waiter.is_open = matches!(awaited, Awaited::Outside(_));
+        // Between ranks of this job a flush always ends, so one that lasts waits for another job.
+        waiter.is_open = matches!(awaited, Awaited::Outside(_) | Awaited::Flush);
         waiter.wait = testimony::wait(runtime, awaited, waited, &inspection);
 
         if state.waiters.values().all(|waiter| waiter.answered == question) {
@@ -100,10 +102,7 @@ fn other_threads(is_waiting: impl Fn(libc::pid_t) -> bool) -> u32 {
     let is_other = |thread: &std::io::Result<std::fs::DirEntry>| {
         let Ok(thread) = thread else { return true };
         let id = thread.file_name().to_str().and_then(|id| id.parse().ok());
-        let is_ours = || {
-            std::fs::read(thread.path().join("comm")).is_ok_and(|name| name.starts_with(b"candor-"))
-        };
-        !id.is_some_and(&is_waiting) && !is_ours()
+        !id.is_some_and(&is_waiting) && !is_own_thread(&thread.path())
     };
     threads.filter(is_other).count() as u32
 }

@@ -38,7 +38,9 @@ pub(crate) unsafe fn fork_root(binder: Binder) -> io::Result<(Link, Pid)> {
 pub(crate) fn start_root_thread() -> io::Result<(Link, JoinHandle<()>)> {
     let (ours, theirs) = UnixStream::pair()?;
     let agent = Agent::new(Uplink::new(Link::over_socket(theirs, MAX_FRAME), None), None, None)?;
-    let thread = std::thread::Builder::new().name("candor-agent".into()).spawn(|| agent.run())?;
+    let thread = std::thread::Builder::new()
+        .name(crate::watch::own_threads::AGENT.into())
+        .spawn(|| agent.run())?;
     Ok((Link::over_socket(ours, MAX_FRAME), thread))
 }
 

@@ -8,6 +8,7 @@ use super::foreign::{Identity, Server};
 use crate::error::bail;
 use crate::sys::descendants::Process;
 use crate::sys::signals;
+use crate::watch::own_threads;
 use crate::{Error, Result, Settings};
 
 // The layouts and numbers below are the same in every libpmix.so.2.
@@ -123,9 +124,8 @@ impl Pmix {
         let mut pmix =
             Self { library: find_library(settings)?, me: Proc { namespace: [0; 256], rank: 0 } };
         // SAFETY: it fills in `me`. Its thread inherits our mask, and so takes none of the user's signals.
-        let status = signals::with_all_blocked(|| unsafe {
-            (pmix.library.init)(&mut pmix.me, null_mut(), 0)
-        });
+        let init = || unsafe { (pmix.library.init)(&mut pmix.me, null_mut(), 0) };
+        let status = own_threads::with_name(own_threads::PMIX, || signals::with_all_blocked(init));
         pmix.check("PMIx_Init", status)?;
         let rank = pmix.me.rank;
         let Some(size) = pmix.number(WHOLE_JOB, c"pmix.job.size") else {

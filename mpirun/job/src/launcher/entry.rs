@@ -111,8 +111,9 @@ impl Guest {
             let (root, agent) = agent::start_root_thread()?;
             let mut launcher = Launcher::new(root, hosts, template, console, settings);
             launcher.client = Some(Link::over_socket(theirs, MAX_RANK_FRAME));
-            let thread =
-                std::thread::Builder::new().name("candor-launcher".into()).spawn(move || {
+            let thread = std::thread::Builder::new()
+                .name(crate::watch::own_threads::LAUNCHER.into())
+                .spawn(move || {
                     let status = launcher.run();
                     let _ = agent.join();
                     // As under mpirun, the failure of a spawned rank ends its parent too.

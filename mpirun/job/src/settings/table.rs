@@ -75,6 +75,8 @@ settings! {
     /// Say what is started where, and which transport each pair of ranks uses.
     verbose: bool = false;
 
+    /// End a job that is proven to be deadlocked. Turn this off to attach a debugger after the report.
+    end_deadlocks: bool = true;
     /// Report ranks that have waited this long in one call. The job goes on.
     stall_report: Option<Duration> = Some(Duration::from_secs(60));
     /// Report this soon when all ranks are blocked and only their other threads could free them.

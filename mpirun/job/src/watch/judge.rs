@@ -36,6 +36,7 @@ pub struct Judge {
     stall: Alarm,
     blocked: Alarm,
     stall_limit: Option<Duration>,
+    ends_deadlocks: bool,
     last_turn: Instant,
     has_news: bool,
     /// Time before this does not count as waiting.
@@ -82,6 +83,7 @@ impl Judge {
             stall: Alarm { after: settings.stall_report, has_rung: false },
             blocked: Alarm { after: settings.stall_report_blocked, has_rung: false },
             stall_limit: settings.stall_limit,
+            ends_deadlocks: settings.end_deadlocks,
             last_turn: now,
             has_news: false,
             resumed: None,
@@ -185,7 +187,12 @@ impl Judge {
         }
         self.next_attempt = now + Duration::from_secs(1) + self.allowance_for_size();
         if confirmed == Some(Verdict::Deadlock) {
-            return Some(Action::End(DEADLOCK_STATUS, report::deadlock(&snapshot, &sites())));
+            let report = || report::deadlock(&snapshot, &sites());
+            if self.ends_deadlocks {
+                return Some(Action::End(DEADLOCK_STATUS, report()));
+            } else if !std::mem::replace(&mut self.blocked.has_rung, true) {
+                return Some(Action::Say(report()));
+            }
         }
         let waited = self.longest_wait(now);
         if self.stall_limit.is_some_and(|limit| waited >= limit) {

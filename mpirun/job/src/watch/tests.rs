@@ -249,6 +249,9 @@ fn free_threads_turn_a_deadlock_into_an_early_report() {
     let said = hearings(&Settings::default(), &job, 1..9, 0);
     assert!(matches!(said[..], [(1, Action::End(DEADLOCK_STATUS, _))]), "{said:?}");
 
+    let said = hearings(&Settings { end_deadlocks: false, ..Settings::default() }, &job, 1..200, 0);
+    assert!(matches!(said[..], [(1, Action::Say(_))]), "{said:?}");
+
     let Standing::Waiting { testimony } = &mut job[1].standing else { unreachable!() };
     testimony.free_threads = 1;
     let said = hearings(&Settings::default(), &job, 1..200, 0);

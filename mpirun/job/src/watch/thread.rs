@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use super::{Action, Judge, Watcher, Word};
+use super::{Action, Judge, Watcher, Word, own_threads};
 use crate::Job;
 use crate::sys::{self, Poll, signals};
 use crate::wire::Wire;
@@ -50,7 +50,7 @@ impl WatchThread {
             watchers: BTreeSet::new(),
         };
         let (end, leash) = sys::pipe()?;
-        let builder = std::thread::Builder::new().name("candor-watcher".into());
+        let builder = std::thread::Builder::new().name(own_threads::WATCHER.into());
         let thread = signals::with_all_blocked(|| builder.spawn(move || watch.run(end)))?;
         Ok(Self { leash, thread })
     }

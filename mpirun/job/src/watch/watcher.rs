@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::board::{Board, Phase, Process, Slot};
+use super::own_threads::is_own_thread;
 use super::{RankStatus, Standing, TURN};
 use crate::wire::wire;
 
@@ -117,9 +118,11 @@ impl Watcher {
 fn kernel_state(pid: u32) -> Option<u8> {
     let state_of = |thread: std::fs::DirEntry| {
         let stat = std::fs::read(thread.path().join("stat")).ok()?;
-        let is_ours = stat.windows(8).any(|name| name == b"(candor-");
-        stat.rsplit(|&byte| byte == b')').next()?.get(1).copied().filter(|_| !is_ours)
+        stat.rsplit(|&byte| byte == b')').next()?.get(1).copied()
     };
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
-    threads.filter_map(state_of).min_by_key(|&state| state != b'R')
+    threads
+        .filter(|thread| !is_own_thread(&thread.path()))
+        .filter_map(state_of)
+        .min_by_key(|&state| state != b'R')
 }

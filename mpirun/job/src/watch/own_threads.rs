@@ -1,0 +1,29 @@
+//! The threads that the library may have in a rank. None of them ever sends a message for it.
+
+use std::ffi::CStr;
+use std::path::Path;
+
+pub(crate) const WATCHER: &str = "candor-watcher";
+pub(crate) const AGENT: &str = "candor-agent";
+pub(crate) const LAUNCHER: &str = "candor-launcher";
+pub(crate) const PMIX: &CStr = c"candor-pmix";
+
+/// Whether the thread with this folder under `/proc` is one of ours.
+pub fn is_own_thread(folder: &Path) -> bool {
+    let names = [WATCHER.as_bytes(), AGENT.as_bytes(), LAUNCHER.as_bytes(), PMIX.to_bytes()];
+    std::fs::read(folder.join("comm")).is_ok_and(|name| names.contains(&name.trim_ascii_end()))
+}
+
+/// Runs `work` under another thread name, which the threads that it starts inherit.
+pub(crate) fn with_name<R>(name: &CStr, work: impl FnOnce() -> R) -> R {
+    let mut former = [0_u8; 16];
+    // SAFETY: the first call writes at most 16 bytes, and the second reads a C string.
+    unsafe {
+        libc::prctl(libc::PR_GET_NAME, former.as_mut_ptr());
+        libc::prctl(libc::PR_SET_NAME, name.as_ptr());
+    }
+    let outcome = work();
+    // SAFETY: the kernel ended the former name with a zero.
+    unsafe { libc::prctl(libc::PR_SET_NAME, former.as_ptr()) };
+    outcome
+}
