@@ -144,6 +144,8 @@ fn entry(function: &Function, body: Option<&str>, id: usize) -> String {
 }
 
 fn fallible(function: &Function, body: &str, id: usize) -> String {
+    let module = body.trim_end_matches(&function.body);
+    let fixed: String = function.fixed.iter().map(|name| format!(", {module}{name}")).collect();
     let enter = match function.is("tool") {
         true => "enter_tool(".to_owned(),
         false if function.is("anytime") => "enter_anytime(".to_owned(),
@@ -154,7 +156,7 @@ fn fallible(function: &Function, body: &str, id: usize) -> String {
     };
     let inherit = |p: &Parameter| format!("call.bequeath_handler({}.handle())?; ", p.name);
     format!(
-        "{}call.{enter}&mut || {{\n{}        {body}(call{})?;\n        {}Ok(())\n    }})",
+        "{}call.{enter}&mut || {{\n{}        {body}(call{}{fixed})?;\n        {}Ok(())\n    }})",
         blame(function).map_or(String::new(), |subject| format!("call.blame({subject});\n    ")),
         wrapping(function),
         arguments(function),

@@ -137,6 +137,8 @@ pub struct Function {
     pub tags: Vec<&'static str>,
     /// The name of the hand-written function that does the work.
     pub body: String,
+    /// Names in the body's module, which it gets as its last arguments.
+    pub fixed: Vec<&'static str>,
     pub launch: Option<Launch>,
 }
 

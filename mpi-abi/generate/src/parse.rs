@@ -19,7 +19,8 @@ fn function(chapter: &'static str, text: &'static str) -> Function {
         panic!("{chapter}.txt: no parameter list in `{text}`");
     };
     let name = &text[..open];
-    let (rest, body) = split_off(&text[close + 1..], "=>");
+    let (rest, fixed) = split_off(&text[close + 1..], " with ");
+    let (rest, body) = split_off(rest, "=>");
     let (rest, tags) = split_off(rest, "[");
     let (_, returns) = split_off(rest, "->");
     let tags: Vec<_> = items(tags.unwrap_or("").trim_end_matches(']')).collect();
@@ -31,6 +32,7 @@ fn function(chapter: &'static str, text: &'static str) -> Function {
         returns: returns.map(kind),
         tags,
         body: body.map_or_else(|| name.to_lowercase(), str::to_owned),
+        fixed: items(fixed.unwrap_or("")).collect(),
         launch: None,
     }
 }

@@ -1,36 +1,13 @@
 //! The I/O chapter. Here: opening and closing, size, hints, views and pointers.
 
-pub mod collective;
-pub mod independent;
+pub mod access;
 pub mod representation;
 
 use std::path::Path;
 
-use raw::Status;
-use raw::file::{Access, Direction, File, Items, Mode, Place, Whence};
+use raw::file::{File, Mode, Whence};
 
 use crate::prelude::*;
-
-fn access(
-    direction: Direction,
-    place: Place,
-    buf: Address,
-    count: i64,
-    datatype: DatatypeHandle,
-) -> Result<Access> {
-    let (buffer, base) = (buf.buffer(count, datatype)?, buf.pointer().expose_provenance());
-    Ok(Access {
-        direction,
-        place,
-        items: Items { buffer, datatype: datatype.get()?.clone(), base },
-    })
-}
-
-/// An access that failed counts as having moved nothing.
-fn report(call: &Call, status: StatusArg, moved: Result<usize>) -> Result<()> {
-    status.fill(call.abi, &Status::of_bytes(*moved.as_ref().unwrap_or(&0)));
-    moved.map(drop)
-}
 
 fn mode_codes(abi: &Abi) -> [(Mode, i32); 9] {
     [

@@ -147,7 +147,7 @@ impl Converter for Functions {
         }
         let file = Word::Address(file.as_mut_ptr().expose_provenance());
         let after = [Word::Value(count), file, Word::Value(0)];
-        // SAFETY: these are a conversion function's arguments, and both buffers hold `count` values.
+        // SAFETY: these are a conversion function's arguments, and each buffer has `count` values.
         unsafe { self.call(function, &[Word::Address(items.base)], &items.datatype, &after) }
     }
 }

@@ -5,7 +5,7 @@
 //! together. Bytes that nobody wrote are left alone. For a stripe that a client's span reaches:
 //!
 //! ```text
-//! client ─► aggregator   how many strides and bytes; if any: the strides, and the data of a write
+//! client ─► aggregator   how many strides and bytes; if any: the strides, and a write's data
 //! client ◄─ aggregator   if any: the data of a read, and the outcome
 //! ```
 

@@ -1,6 +1,6 @@
 //! Whether a collective access goes through aggregators, and which one has each stripe.
 //!
-//! The plan is a function of the summaries alone, which every rank has. Of the hints, rank 0's count.
+//! The plan is a function of the summaries alone, which every rank has. Rank 0's sizes count.
 
 use std::ops::Range;
 

@@ -39,6 +39,7 @@ pub fn span(strides: &[Stride]) -> Option<Range<usize>> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
     use proptest::prelude::*;
 
     use super::*;
@@ -47,12 +48,16 @@ mod tests {
         #![proptest_config(crate::raw::seeded(256))]
 
         #[test]
-        fn expanding_undoes_compressing(pieces in prop::collection::vec((1..3u32, 1..3u32), 1..40)) {
-            let mut end = 0;
-            let runs: Vec<_> = pieces.iter().map(|(gap, len)| { end += gap + len; end - len..end }).collect();
+        fn expanding_undoes_compressing(pieces in vec((1..3u32, 1..3u32), 1..40)) {
+            let (mut runs, mut end) = (Vec::new(), 0);
+            for (gap, len) in pieces {
+                end += gap + len;
+                runs.push(end - len..end);
+            }
             let strides = compress(runs.iter().cloned());
-            prop_assert!(expand(&strides).eq(runs.iter().map(|run| run.start as usize..run.end as usize)));
+            let expanded = expand(&strides).map(|run| run.start as u32..run.end as u32);
             prop_assert_eq!(span(&strides), Some(runs[0].start as usize..end as usize));
+            prop_assert!(expanded.eq(runs));
         }
     }
 
