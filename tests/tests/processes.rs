@@ -55,3 +55,8 @@ fn separate_jobs_connect_past_stray_callers() {
     program.run(3, &LOOPBACK, &["call", &port]).assert_passed(3);
     server.finish().assert_passed(2);
 }
+
+#[test]
+fn waiting_for_another_job_is_no_deadlock() {
+    Program::build("processes/patience.c").run(2, &[], &[]).assert_passed(2);
+}

@@ -1,7 +1,7 @@
 //! A socket between two leaders, used without ever blocking other messages.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 
 use candor_pml::{Awaited, Result, error};
 
@@ -24,28 +24,28 @@ impl<F: AsFd> Socket<F> {
         Self { endpoint, descriptor }
     }
 
+    fn fd(&self) -> RawFd {
+        self.descriptor.as_fd().as_raw_fd()
+    }
+
     /// Sends what there is room for, and says whether that was all.
     pub fn try_send(&self, rest: &mut &[u8]) -> io::Result<bool> {
         if !rest.is_empty() {
-            let (fd, flags) =
-                (self.descriptor.as_fd().as_raw_fd(), libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
+            let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
             // SAFETY: the pointer and the length describe `rest`.
-            *rest =
-                &rest[moved(unsafe { libc::send(fd, rest.as_ptr().cast(), rest.len(), flags) })?..];
+            let sent = unsafe { libc::send(self.fd(), rest.as_ptr().cast(), rest.len(), flags) };
+            *rest = &rest[moved(sent)?..];
         }
         Ok(rest.is_empty())
     }
 
     /// Receives what has come, until `into` has `len` bytes, and says whether it has.
     pub fn try_receive(&self, into: &mut Vec<u8>, len: usize) -> io::Result<bool> {
-        let mut piece = [0; 16 << 10];
+        let mut piece = [0_u8; 16 << 10];
         while into.len() < len {
-            let (fd, wanted) =
-                (self.descriptor.as_fd().as_raw_fd(), piece.len().min(len - into.len()));
+            let (start, wanted) = (piece.as_mut_ptr().cast(), piece.len().min(len - into.len()));
             // SAFETY: `piece` has room for `wanted` bytes.
-            match moved(unsafe {
-                libc::recv(fd, piece.as_mut_ptr().cast(), wanted, libc::MSG_DONTWAIT)
-            })? {
+            match moved(unsafe { libc::recv(self.fd(), start, wanted, libc::MSG_DONTWAIT) })? {
                 0 => return Ok(false),
                 count => into.extend(&piece[..count]),
             }

@@ -70,8 +70,6 @@ pub trait Operation: Any + Send + Sync {
 }
 
 impl Request {
-    pub const DONE: Self = Self::Done;
-
     #[inline]
     pub fn is_persistent(&self) -> bool {
         matches!(self, Self::Other(operation) if operation.is_persistent())
