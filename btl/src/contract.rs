@@ -13,6 +13,9 @@ use crate::Peer;
 /// header of up to this length is never split.
 pub const FIRST_PIECE: usize = 64;
 
+/// The one kind of packet that transports keep for themselves.
+pub const RESERVED_KIND: u8 = u8::MAX;
+
 /// Where a buffer's bytes live.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -84,11 +87,15 @@ pub trait Sink {
     fn more(&mut self, from: Peer, piece: &[u8]);
 
     /// Memory into which the next bytes of the unfinished packet may be written directly. It is
-    /// not empty and never reaches past the packet's end.
+    /// not empty and never reaches past the packet's end. It stays in place until it has been
+    /// filled or the peer is [`lost`](Sink::lost), so an adapter may write to it between polls.
     fn landing(&mut self, from: Peer) -> Option<&mut [u8]>;
 
     /// The first `bytes` of the last [`landing`](Sink::landing) were filled.
     fn landed(&mut self, from: Peer, bytes: usize);
+
+    /// The [`Access`] that was started with this token is complete at both ends.
+    fn accessed(&mut self, _token: u64) {}
 
     /// Nothing more can be exchanged with this peer. `why` is a sentence for the user that names
     /// the peer, the cause and the remedy.
@@ -103,11 +110,13 @@ pub struct Capabilities {
     pub eager_limit: usize,
     /// From this size on, [`DirectAccess`] beats packets.
     pub direct_from: usize,
+    /// The best size for the packets of a long message. It is fixed once a packet has arrived.
+    pub bulk_packet: usize,
 }
 
 impl Default for Capabilities {
     fn default() -> Self {
-        Self { eager_limit: 64 << 10, direct_from: usize::MAX }
+        Self { eager_limit: 64 << 10, direct_from: usize::MAX, bulk_packet: 1 << 20 }
     }
 }
 
@@ -128,6 +137,25 @@ pub trait DirectAccess {
 
     /// Takes up the peer's offer, unless it has been withdrawn.
     fn accept(&mut self, peer: Peer, ticket: u64) -> bool;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Put,
+    Get,
+}
+
+/// A copy to or from memory that a peer has exposed, which an adapter makes in its own time.
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    pub direction: Direction,
+    /// The peer's serial for the memory.
+    pub block: u64,
+    pub offset: usize,
+    /// The address of this process's bytes.
+    pub local: u64,
+    /// Not zero.
+    pub len: usize,
 }
 
 /// Waits for a transport without borrowing it, so that other threads can use it meanwhile.
@@ -164,7 +192,15 @@ pub trait Transport {
         None
     }
 
-    /// Whether a connection is being made, so that silence proves nothing yet.
+    /// Starts an access, which is not ordered with packets. Gives false if packets must do instead.
+    ///
+    /// # Safety
+    /// The local bytes are left alone until [`Sink::accessed`], or the peer is lost.
+    unsafe fn start_access(&mut self, _peer: Peer, _access: Access, _token: u64) -> bool {
+        false
+    }
+
+    /// Whether a connection or an access is being made, so that silence proves nothing yet.
     fn is_connecting(&self) -> bool {
         false
     }

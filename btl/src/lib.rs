@@ -9,9 +9,11 @@ mod own;
 mod peer;
 mod sm;
 pub mod tcp;
+pub mod verbs;
 
 pub use contract::{
-    Body, Capabilities, DirectAccess, FIRST_PIECE, Memory, Packet, Sent, Sink, Sleeper, Transport,
+    Access, Body, Capabilities, DirectAccess, Direction, FIRST_PIECE, Memory, Packet,
+    RESERVED_KIND, Sent, Sink, Sleeper, Transport,
 };
 pub use network::{Network, NetworkSetup, Route};
 pub use peer::{Peer, ProcessId};

@@ -16,7 +16,8 @@ pub struct Own {
 }
 
 impl Own {
-    pub const CAPABILITIES: Capabilities = Capabilities { eager_limit: 64 << 10, direct_from: 0 };
+    pub const CAPABILITIES: Capabilities =
+        Capabilities { eager_limit: 64 << 10, direct_from: 0, bulk_packet: 1 << 20 };
 
     #[inline(never)]
     pub fn send<B: Body + ?Sized>(&mut self, packet: &Packet<B>) -> Sent {

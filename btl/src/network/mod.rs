@@ -1,5 +1,6 @@
 //! All of a process's transports as one, with the choice among them for each peer.
 
+mod rdma;
 mod route;
 mod sleep;
 #[cfg(all(test, not(loom)))]
@@ -13,12 +14,14 @@ use std::os::fd::OwnedFd;
 use crate::own::Own;
 use crate::sm::{self, HostMemory, SharedMemory};
 use crate::tcp::{self, Tcp};
+use crate::verbs::{self, Verbs};
 use crate::{Peer, ProcessId};
 pub use route::Route;
 use route::{Path, Unshared};
 pub(crate) use sleep::timespec;
 
-/// A card begins with the shared-memory part, which is all zero if there is none.
+/// A card begins with the shared-memory part, which is all zero if there is none. Then a byte says
+/// whether the process has RDMA, and the rest is TCP's.
 const SHARED_CARD: usize = size_of::<sm::Card>();
 
 pub struct NetworkSetup {
@@ -33,6 +36,8 @@ pub struct NetworkSetup {
     /// The size from which neighbours copy a message straight between their memories, if any.
     pub single_copy_from: Option<usize>,
     pub tcp: tcp::Config,
+    /// `None` if the user has ruled RDMA out.
+    pub verbs: Option<verbs::Config>,
 }
 
 pub struct Network {
@@ -40,6 +45,8 @@ pub struct Network {
     shared: Option<SharedMemory>,
     own: Own,
     tcp: Option<Box<Tcp>>,
+    /// Only ever beside TCP.
+    verbs: Option<Box<Verbs>>,
     /// Polls that may still skip TCP, because shared memory is busy.
     tcp_skips: u32,
     /// Peers that something was sent to, and that no transport reaches.
@@ -64,6 +71,11 @@ impl Network {
     pub fn open(setup: NetworkSetup) -> io::Result<Self> {
         let memory = setup.host_memory.filter(|memory| setup.allow_sm && memory.slots > 1);
         let all_share = memory.as_ref().map_or(1, |memory| memory.slots) == setup.size;
+        let needs_network = setup.spans_hosts || !all_share;
+        let has_only_rdma = !setup.allow_sm && !setup.allow_tcp;
+        let verbs = setup.verbs.filter(|_| needs_network || has_only_rdma);
+        let verbs = verbs.map_or(Ok(None), |config| rdma::open(setup.me, config))?;
+        let may_call = setup.allow_tcp || verbs.is_some();
         let open = |memory| {
             SharedMemory::open(memory, setup.single_copy_from).map_err(|why| {
                 let remedy = "raise `ulimit -v` and `ulimit -f`, or run with `--mca btl tcp,self`";
@@ -82,9 +94,10 @@ impl Network {
             secret: setup.secret,
             host: String::new(),
             allow_sm: setup.allow_sm,
-            tcp_config: setup.allow_tcp.then_some(setup.tcp),
+            tcp_config: may_call.then_some(setup.tcp),
             tcp_failure: None,
-            port_is_known: setup.allow_tcp && (setup.spans_hosts || !all_share),
+            port_is_known: verbs.is_some() || (may_call && needs_network),
+            verbs,
             ids: Vec::new(),
             strangers: HashMap::new(),
         };
@@ -114,6 +127,7 @@ impl Network {
     pub fn card(&self) -> Vec<u8> {
         let shared = self.shared.as_ref().map(SharedMemory::card).unwrap_or_default();
         let mut card: Vec<u8> = shared.iter().flat_map(|word| word.to_le_bytes()).collect();
+        card.push(self.verbs.is_some().into());
         card.extend(self.tcp.iter().flat_map(|tcp| tcp.card()));
         card
     }
@@ -130,14 +144,16 @@ impl Network {
     /// Records how to reach a process, whose job has this secret. The ranks of the own job come
     /// first, in order. A process may be introduced again, and keeps its number and transport.
     pub fn introduce(&mut self, id: ProcessId, host: &str, card: &[u8], secret: &[u8; 32]) -> Peer {
-        let (shared_card, tcp_card) = card.split_at(SHARED_CARD.min(card.len()));
+        let (shared_card, rest) = card.split_at(SHARED_CARD.min(card.len()));
+        let (has_rdma, tcp_card) = (rest.first() == Some(&1), rest.get(1..).unwrap_or_default());
         let next = Peer(self.ids.len() as u32);
         let peer = match id.job == self.me.job {
             true => Peer(id.rank),
             false => *self.strangers.entry(id).or_insert(next),
         };
         if peer == next {
-            let path = self.choose(peer, id, shared_card);
+            let path = self.choose(peer, id, shared_card, has_rdma);
+            self.verbs.iter_mut().for_each(|verbs| verbs.introduce(id, host, has_rdma));
             self.ids.push(id);
             self.paths.push(path);
         }
@@ -149,7 +165,7 @@ impl Network {
             Path::Own => {
                 self.tcp.iter_mut().for_each(|tcp| tcp.introduce(peer, id, host, &[], secret))
             }
-            Path::Tcp(_) => {
+            Path::Tcp(_) | Path::Verbs => {
                 // A rank that found no shared memory surprises those that did, whose cards then
                 // name no port. They call it.
                 let is_colleague = id.job == self.me.job;
@@ -170,7 +186,7 @@ impl Network {
         peer
     }
 
-    fn choose(&mut self, peer: Peer, id: ProcessId, shared_card: &[u8]) -> Path {
+    fn choose(&mut self, peer: Peer, id: ProcessId, shared_card: &[u8], has_rdma: bool) -> Path {
         if id == self.me {
             return Path::Own;
         }
@@ -180,6 +196,9 @@ impl Network {
         }
         match self.shared.as_mut().and_then(|shared| shared.introduce(peer, card)) {
             Some(slot) => Path::Shared(slot as u32),
+            None if self.verbs.as_ref().is_some_and(|it| has_rdma || it.is_demanded()) => {
+                Path::Verbs
+            }
             None if id.job != self.me.job => Path::Tcp(Unshared::OtherJob),
             None if !self.allow_sm => Path::Tcp(Unshared::RuledOut),
             None => Path::Tcp(Unshared::OtherMemory),
@@ -191,13 +210,20 @@ impl Network {
     }
 
     pub fn route(&self, peer: Peer) -> Route {
-        Route(self.paths[peer.index()])
+        Route(match (self.paths[peer.index()], &self.verbs) {
+            (Path::Verbs, Some(verbs)) if verbs.has_fallen_back(peer) => {
+                Path::Tcp(Unshared::RdmaFailed)
+            }
+            (path, _) => path,
+        })
     }
 
     /// Says goodbye to the peers that would otherwise take this process's end for a failure.
     pub fn close(&mut self) {
-        if let Some(tcp) = &mut self.tcp {
-            tcp.close();
+        match (&mut self.tcp, &mut self.verbs) {
+            (Some(tcp), Some(verbs)) => verbs.close(tcp),
+            (Some(tcp), None) => tcp.close(),
+            (None, _) => {}
         }
     }
 }

@@ -7,6 +7,8 @@ pub enum Path {
     Own,
     Shared(u32),
     Tcp(Unshared),
+    /// Or else TCP, if no route for RDMA turns out to work.
+    Verbs,
 }
 
 /// Why shared memory does not reach a peer.
@@ -15,6 +17,7 @@ pub enum Unshared {
     RuledOut,
     OtherMemory,
     OtherJob,
+    RdmaFailed,
 }
 
 impl fmt::Display for Unshared {
@@ -23,6 +26,7 @@ impl fmt::Display for Unshared {
             Self::RuledOut => "the `btl` setting rules out shared memory",
             Self::OtherMemory => "no memory is shared, as between hosts or containers",
             Self::OtherJob => "the peer belongs to another job",
+            Self::RdmaFailed => "RDMA was tried, and failed",
         })
     }
 }
@@ -38,6 +42,7 @@ impl Route {
             Path::Own => "self",
             Path::Shared(_) => "sm",
             Path::Tcp(_) => "tcp",
+            Path::Verbs => "verbs",
         }
     }
 
@@ -52,6 +57,7 @@ impl fmt::Display for Route {
             Path::Own => f.write_str("self"),
             Path::Shared(_) => f.write_str("sm, because both have the host's shared memory"),
             Path::Tcp(why) => write!(f, "tcp, because {why}"),
+            Path::Verbs => f.write_str("verbs, because both have an active RDMA port"),
         }
     }
 }

@@ -13,9 +13,9 @@ const NAP: Duration = Duration::from_millis(1);
 
 pub enum Sleep {
     Futex(FutexSleeper),
-    /// The network keeps these open for as long as it lives. A negative one is ignored.
+    /// The network keeps these open for as long as it lives.
     Descriptors {
-        watched: [RawFd; 3],
+        watched: Vec<RawFd>,
         complete: bool,
     },
 }
@@ -25,11 +25,12 @@ impl Sleeper for Sleep {
         match self {
             Self::Futex(sleeper) => sleeper.sleep(limit),
             Self::Descriptors { watched, complete } => {
-                let mut watched =
-                    watched.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+                let input = |fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+                let mut watched: Vec<_> = watched.into_iter().map(input).collect();
+                let count = watched.len() as _;
                 let limit = timespec(if complete { limit } else { limit.min(NAP) });
                 // SAFETY: the array and the limit are valid. Any failure is an early return.
-                unsafe { libc::ppoll(watched.as_mut_ptr(), 3, &limit, std::ptr::null()) };
+                unsafe { libc::ppoll(watched.as_mut_ptr(), count, &limit, std::ptr::null()) };
             }
         }
     }
@@ -63,8 +64,9 @@ impl Network {
             tcp.arm();
             tcp.descriptor().as_raw_fd()
         });
+        let verbs = self.verbs.iter_mut().flat_map(|verbs| verbs.arm());
         Sleep::Descriptors {
-            watched: [alarm, shared.flatten(), tcp].map(|fd| fd.unwrap_or(-1)),
+            watched: [alarm, shared.flatten(), tcp].into_iter().flatten().chain(verbs).collect(),
             complete: alarm.is_some() && shared != Some(None),
         }
     }
@@ -72,6 +74,7 @@ impl Network {
     pub(super) fn after_sleep(&mut self) {
         self.shared.iter_mut().for_each(|shared| shared.disarm());
         self.tcp.iter_mut().for_each(|tcp| tcp.disarm());
+        self.verbs.iter_mut().for_each(|verbs| verbs.wake());
         if let Some(alarm) = &self.alarm {
             // SAFETY: the count is written to a valid place. It fails if the alarm has not rung.
             unsafe { libc::eventfd_read(alarm.as_raw_fd(), &mut 0) };

@@ -7,7 +7,8 @@ use super::route::Path;
 use super::sleep::Sleep;
 use crate::own::Own;
 use crate::sm::SharedMemory;
-use crate::{Body, Capabilities, DirectAccess, Packet, Peer, Sent, Sink, Transport};
+use crate::verbs::Verbs;
+use crate::{Access, Body, Capabilities, DirectAccess, Packet, Peer, Sent, Sink, Transport};
 
 /// While shared memory is busy, TCP's system call is made on one poll in this many.
 const TCP_SKIPS: u32 = 16;
@@ -37,6 +38,9 @@ impl Transport for Network {
         match (self.paths[from.index()], &mut self.shared, &mut self.tcp) {
             (Path::Shared(slot), Some(shared), _) => shared.take_next(slot as usize, take),
             (Path::Tcp(_), _, Some(tcp)) => tcp.take_next(from, take),
+            (Path::Verbs, _, Some(tcp)) if has_fallen_back(&self.verbs, from) => {
+                tcp.take_next(from, take)
+            }
             _ => Some(false),
         }
     }
@@ -45,6 +49,10 @@ impl Transport for Network {
         match (self.paths[peer.index()], &self.shared, &self.tcp) {
             (Path::Shared(_), Some(shared), _) => shared.capabilities(),
             (Path::Tcp(_), _, Some(tcp)) => tcp.capabilities(peer),
+            (Path::Verbs, _, Some(tcp)) if has_fallen_back(&self.verbs, peer) => {
+                tcp.capabilities(peer)
+            }
+            (Path::Verbs, ..) => Verbs::CAPABILITIES,
             _ => Own::CAPABILITIES,
         }
     }
@@ -57,8 +65,13 @@ impl Transport for Network {
         possible.then_some(self)
     }
 
+    unsafe fn start_access(&mut self, peer: Peer, access: Access, token: u64) -> bool {
+        self.verbs.as_mut().is_some_and(|verbs| verbs.start_access(peer, access, token))
+    }
+
     fn is_connecting(&self) -> bool {
         self.tcp.as_ref().is_some_and(|tcp| tcp.is_connecting())
+            || self.verbs.as_ref().is_some_and(|verbs| verbs.is_working())
     }
 
     fn arm(&mut self) -> Sleep {
@@ -90,10 +103,11 @@ impl Network {
         packet: &Packet<B>,
         cursor: usize,
     ) -> Sent {
-        match (self.paths[to.index()], &mut self.tcp) {
-            (Path::Own, _) => self.own.send(packet),
-            (_, Some(tcp)) => tcp.send(to, packet, cursor),
-            (_, None) => {
+        match (self.paths[to.index()], &mut self.tcp, &mut self.verbs) {
+            (Path::Own, ..) => self.own.send(packet),
+            (Path::Verbs, Some(tcp), Some(verbs)) => verbs.send(tcp, to, packet, cursor),
+            (_, Some(tcp), _) => tcp.send(to, packet, cursor),
+            (_, None, _) => {
                 self.unreachable.push(to);
                 Sent::Until(0)
             }
@@ -113,7 +127,9 @@ impl Network {
                 sink.lost(peer, format!("no transport reaches {peer_id}: {unshared}, and {why}"));
             }
         }
-        if busy && self.tcp_skips > 0 {
+        if let (Some(verbs), Some(tcp)) = (&mut self.verbs, &mut self.tcp) {
+            happened |= verbs.poll(tcp, sink);
+        } else if busy && self.tcp_skips > 0 {
             self.tcp_skips -= 1;
         } else if let Some(tcp) = &mut self.tcp {
             self.tcp_skips = TCP_SKIPS;
@@ -121,6 +137,10 @@ impl Network {
         }
         happened
     }
+}
+
+fn has_fallen_back(verbs: &Option<Box<Verbs>>, peer: Peer) -> bool {
+    verbs.as_ref().is_some_and(|verbs| verbs.has_fallen_back(peer))
 }
 
 /// The peer is a neighbour or else this process, which does both halves of a copy itself.

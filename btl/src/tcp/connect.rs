@@ -200,7 +200,7 @@ pub(super) fn cannot_listen(error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot use TCP on {}: {error}{remedy}", host_name()))
 }
 
-fn host_name() -> String {
+pub fn host_name() -> String {
     fs::read_to_string("/proc/sys/kernel/hostname")
         .map_or_else(|_| "this host".into(), |name| name.trim().into())
 }

@@ -10,7 +10,7 @@ mod door;
 mod events;
 mod frame;
 mod handshake;
-mod interfaces;
+pub(crate) mod interfaces;
 mod socket;
 mod stream;
 #[cfg(test)]
@@ -23,6 +23,7 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use self::card::Card;
+pub(crate) use self::connect::host_name;
 use self::dial::Dial;
 use self::door::Door;
 use self::events::{Events, Source, Watched};
@@ -200,6 +201,11 @@ impl Tcp {
             Link::Departed => "closed by the peer".into(),
             Link::Lost => "lost".into(),
         }
+    }
+
+    /// Whether the peer has said goodbye.
+    pub fn has_departed(&self, peer: Peer) -> bool {
+        matches!(self.links.get(peer.index()), Some(Link::Departed))
     }
 
     /// Says goodbye, and waits until the peers' hosts have everything that was sent.

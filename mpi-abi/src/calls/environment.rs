@@ -12,7 +12,8 @@ use crate::process;
 const LEAST_ALIGNMENT: usize = 64;
 
 /// What `MPI_Alloc_mem` has given out, so that `MPI_Free_mem` can refuse anything else.
-static ALLOCATIONS: Mutex<BTreeMap<usize, Layout>> = Mutex::new(BTreeMap::new());
+static ALLOCATIONS: Mutex<BTreeMap<usize, (Layout, Option<raw::KeptMemory>)>> =
+    Mutex::new(BTreeMap::new());
 
 pub fn get_version(call: &Call, version: Out<i32>, subversion: Out<i32>) -> Result<()> {
     version.set(call.abi.version);
@@ -73,7 +74,9 @@ pub fn alloc_mem(_: &Call, size: i64, info: InfoHandle, baseptr: Out<*mut u8>) -
     if memory.is_null() {
         return Err(refused());
     }
-    ALLOCATIONS.lock().insert(memory as usize, layout);
+    // SAFETY: `free_mem` ends the promise before it frees the memory.
+    let kept = process::started().map(|runtime| unsafe { runtime.keep(memory, size, false) });
+    ALLOCATIONS.lock().insert(memory as usize, (layout, kept));
     baseptr.set(memory);
     Ok(())
 }
@@ -81,8 +84,11 @@ pub fn alloc_mem(_: &Call, size: i64, info: InfoHandle, baseptr: Out<*mut u8>) -
 pub fn free_mem(_: &Call, base: Address) -> Result<()> {
     let memory = base.pointer();
     match ALLOCATIONS.lock().remove(&(memory as usize)) {
-        // SAFETY: it was allocated with this layout, and has not been freed.
-        Some(layout) => unsafe { alloc::dealloc(memory, layout) },
+        Some((layout, kept)) => {
+            drop(kept);
+            // SAFETY: it was allocated with this layout, and has not been freed.
+            unsafe { alloc::dealloc(memory, layout) }
+        }
         None if memory.is_null() => {}
         None => {
             return Err(error!(Base, "{memory:?} is not from MPI_Alloc_mem, or was already freed"));

@@ -8,7 +8,7 @@ mod yielding;
 
 use std::sync::{Arc, OnceLock};
 
-use candor_btl::Transport;
+use candor_btl::{Access, Peer, Transport};
 
 use crate::engine::{Engine, Shortcut};
 use crate::matching::Message;
@@ -111,6 +111,15 @@ impl<T: Transport> Endpoint<T> {
     #[inline(always)]
     pub fn start_send(&self, outgoing: Outgoing) -> Result<Option<RequestId>> {
         self.inner.lock().engine.start_send(&outgoing)
+    }
+
+    /// Starts a put or a get by the transport's adapter. `None` means that messages must do it.
+    ///
+    /// # Safety
+    /// The local bytes are left alone until the request is over.
+    pub unsafe fn start_access(&self, peer: Peer, access: Access) -> Option<RequestId> {
+        // SAFETY: by the contract above.
+        unsafe { self.inner.lock().engine.start_access(peer, access) }
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ use super::store::{store_piece, store_whole};
 use crate::matching::{Bytes, Content, Message};
 use crate::message::Label;
 use crate::request::{Phase, RequestId};
-use crate::wire::{ANNOUNCE, Control, DATA, EAGER, Reader, SYNCHRONOUS};
+use crate::wire::{ANNOUNCE, Control, DATA, EAGER, Field, Reader, SYNCHRONOUS};
 use crate::{Class, Error};
 
 /// A packet whose data is still coming.
@@ -109,6 +109,10 @@ impl Sink for State {
             }
             Some(Target::Demanded { receive, bytes }) => self.requests.advance(receive, bytes),
         }
+    }
+
+    fn accessed(&mut self, token: u64) {
+        self.requests.finish(RequestId::from_word(token), Phase::Done);
     }
 
     #[cold]

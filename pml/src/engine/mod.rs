@@ -1,6 +1,7 @@
 //! The protocols, as a value that one thread drives at a time. Nothing here blocks or calls the
 //! user's code.
 
+mod access;
 mod arrival;
 mod discord;
 mod link;

@@ -9,9 +9,6 @@ use crate::request::{Phase, Request, RequestId, Role};
 use crate::wire::{ANNOUNCE, Control, DATA, EAGER, Field, Header, SYNCHRONOUS};
 use crate::{Buffer, Result};
 
-/// The most data in one packet of a long message.
-const DATA_PACKET: usize = 1 << 20;
-
 impl<T: Transport> Engine<T> {
     /// Returns no request if the message has already left.
     #[inline(always)]
@@ -97,7 +94,7 @@ impl<T: Transport> Engine<T> {
                 return false;
             }
             *moved = true;
-            self.state.after_packet(peer, job);
+            self.state.after_packet(peer, job, || self.transport.capabilities(peer).bulk_packet);
         }
         let link = self.state.links.get_mut(peer);
         link.backlogged = false;
@@ -134,7 +131,8 @@ impl<T: Transport> Engine<T> {
                 header.push(receive.to_word());
                 header.push(start.to_word());
                 let buffer = &self.state.requests[send].buffer;
-                (DATA, header, buffer.slice(start..end.min(start + DATA_PACKET)))
+                let most = self.transport.capabilities(peer).bulk_packet;
+                (DATA, header, buffer.slice(start..end.min(start + most)))
             }
         };
         self.transport.send(peer, &Packet { kind, header: header.as_bytes(), body: &body }, cursor)
@@ -152,14 +150,14 @@ impl State {
         send
     }
 
-    fn after_packet(&mut self, peer: Peer, job: Job) {
+    fn after_packet(&mut self, peer: Peer, job: Job, bulk_packet: impl FnOnce() -> usize) {
         match job {
             Job::Open { send, kind: EAGER } => self.requests.finish(send, Phase::Done),
             Job::Open { send, .. } => self.requests[send].phase = Phase::Moving,
             Job::Control(_) => {}
             Job::Written { send, bytes, .. } => self.requests.advance(send, bytes),
             Job::Data { send, receive, start, end } => {
-                let next = end.min(start + DATA_PACKET);
+                let next = end.min(start + bulk_packet());
                 if next < end {
                     let rest = Job::Data { send, receive, start: next, end };
                     self.links.get_mut(peer).bulk.push_front(rest);

@@ -2,17 +2,19 @@
 
 mod contact;
 mod directory;
+mod kept;
 mod registry;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use candor_btl::{HostMemory, Network, NetworkSetup, Peer, ProcessId, tcp};
+use candor_btl::{HostMemory, Network, NetworkSetup, Peer, ProcessId, tcp, verbs};
 use candor_job::{Job, Settings};
 use candor_pml::{Config, Result, error};
 use parking_lot::RwLock;
 
 use self::directory::Directory;
+pub use self::kept::KeptMemory;
 pub(super) use self::registry::Registry;
 use super::context::{MAX_RANKS, Mint, Predefined};
 use super::diagnosis::{self, Notes, TcpCourier, Witness};
@@ -252,6 +254,7 @@ fn network_setup(job: &Job, me: ProcessId) -> NetworkSetup {
             size => Some(size as usize),
         },
         tcp: tcp_config(job),
+        verbs: verbs_config(job.settings()),
     }
 }
 
@@ -263,6 +266,20 @@ fn tcp_config(job: &Job) -> tcp::Config {
         loopback_only: !job.spans_hosts(),
         connect_timeout: settings.btl_tcp_connect_timeout,
     }
+}
+
+fn verbs_config(settings: &Settings) -> Option<verbs::Config> {
+    settings.btl.verbs.then(|| verbs::Config {
+        include: settings.btl_verbs_if_include.clone(),
+        exclude: settings.btl_verbs_if_exclude.clone(),
+        gid_index: settings.btl_verbs_gid_index,
+        timeout: settings.btl_verbs_timeout,
+        traffic_class: settings.btl_verbs_traffic_class.0,
+        service_level: settings.btl_verbs_service_level.0,
+        zero_copy_from: settings.btl_verbs_zero_copy.0 as usize,
+        is_demanded: !settings.btl.tcp,
+        verbose: settings.verbose,
+    })
 }
 
 fn endpoint_config(job: &Job) -> Config {

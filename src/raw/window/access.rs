@@ -230,7 +230,8 @@ impl Window {
         data: &Buffer,
         reply: Option<&Buffer>,
     ) -> Result<Request> {
-        self.client().access(access.rank, action, &access.span, data, reply)
+        let to = (access.rank, self.targets[access.rank as usize].block);
+        self.client().access(to, action, &access.span, data, reply)
     }
 
     /// Checks an access to the first `len` packed bytes. Gives `None` if there is nothing to do.

@@ -1,9 +1,10 @@
-//! The origin's side of access by messages: sends commands, and knows which are unfinished.
+//! The origin's side of access by messages or RDMA: starts each, and knows which are unfinished.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use candor_btl::{Access, Direction};
 use candor_pml::{Awaited, Buffer, Error, RequestId, Result, error};
 use parking_lot::Mutex;
 
@@ -41,6 +42,9 @@ struct State {
     /// Under `MPI_Win_lock_all`, the targets locked so far. Each is locked at its first access,
     /// so that the call does not connect everyone to everyone.
     locked_on_use: Option<BTreeSet<u32>>,
+    /// Those of them that may not have granted the lock yet. Commands wait for it; RDMA would not.
+    maybe_unlocked: BTreeSet<u32>,
+    has_used_rdma: bool,
     /// For the next synchronisation call to report.
     failure: Option<Error>,
 }
@@ -100,11 +104,11 @@ impl Client {
     }
 
     /// Starts an access to a target's memory. The request is complete once `data` may be reused
-    /// and `reply` is filled.
+    /// and `reply` is filled. `block` is the target's serial for its part, or zero.
     #[inline(never)]
     pub fn access(
         self: &Arc<Self>,
-        to: u32,
+        (to, block): (u32, u64),
         action: Action,
         span: &Span,
         data: &Buffer,
@@ -121,10 +125,28 @@ impl Client {
             Action::Update(update) => update.whole_elements(PIECE.max(16 * description.len())),
             _ => len,
         };
+        let by_rdma = || {
+            let (direction, local) = match action {
+                _ if block == 0 || !description.is_empty() => return None,
+                Action::Put => (Direction::Put, data),
+                Action::Get => (Direction::Get, reply?),
+                _ => return None,
+            };
+            let access =
+                Access { direction, block, offset, local: local.contiguous()? as u64, len };
+            // SAFETY: the program leaves its buffer alone until the operation is complete.
+            unsafe { self.comm.endpoint().start_access(self.comm.group().peer(to), access) }
+        };
         self.start(to, |state, messages| {
             if state.locked_on_use.as_mut().is_some_and(|locked| locked.insert(to)) {
                 let lock = Command::bare(Action::Lock(LockKind::Shared));
                 messages.add(lock, &[], &Buffer::EMPTY, None)?;
+                state.maybe_unlocked.insert(to);
+            }
+            if let Some(request) = (!state.maybe_unlocked.contains(&to)).then(by_rdma).flatten() {
+                state.has_used_rdma = true;
+                messages.requests.push((request, 0));
+                return Ok(());
             }
             for start in (0..len).step_by(piece) {
                 let end = len.min(start + piece);
@@ -216,18 +238,31 @@ impl Client {
         self.state.lock().locked_on_use = Some(BTreeSet::new());
     }
 
+    /// Starts to leave a lock. The command stays behind other commands, but could overtake RDMA.
+    pub fn unlock(self: &Arc<Self>, rank: u32, kind: LockKind) -> Result<()> {
+        let must_wait = self.state.lock().has_used_rdma;
+        let wait = || self.complete_locally(rank..=rank, TARGETS);
+        let waited = if must_wait { wait() } else { Ok(()) };
+        waited.and(self.ask(rank, Action::Unlock(kind)))
+    }
+
     /// Starts to leave the locks that [`lock_all_on_use`](Self::lock_all_on_use) has led to.
     pub fn unlock_all(self: &Arc<Self>) -> Result<()> {
         let locked = self.state.lock().locked_on_use.take().unwrap_or_default();
-        locked.into_iter().try_for_each(|rank| self.ask(rank, Action::Unlock(LockKind::Shared)))
+        locked.into_iter().map(|rank| self.unlock(rank, LockKind::Shared)).fold(Ok(()), Result::and)
     }
 
     /// Waits until all accesses to these targets have taken effect.
     pub fn complete(self: &Arc<Self>, ranks: RangeInclusive<u32>) -> Result<()> {
-        let silent: Vec<u32> =
-            self.state.lock().unconfirmed.range(ranks.clone()).copied().collect();
+        let [silent, locking] = {
+            let state = self.state.lock();
+            [&state.unconfirmed, &state.maybe_unlocked]
+                .map(|set| Vec::from_iter(set.range(ranks.clone()).copied()))
+        };
         silent.into_iter().try_for_each(|rank| self.ask(rank, Action::Flush))?;
-        self.complete_locally(ranks, TARGETS)
+        self.complete_locally(ranks, TARGETS)?;
+        locking.iter().for_each(|rank| _ = self.state.lock().maybe_unlocked.remove(rank));
+        Ok(())
     }
 
     /// Waits for all that has been started towards these targets. `what` is for a deadlock report.

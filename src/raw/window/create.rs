@@ -108,8 +108,15 @@ impl Window {
         extent: Extent,
         info: &Info,
     ) -> Result<Self> {
-        let extents = exchange(&comm, [extent.size as u64, extent.unit as u64])?;
-        let target = |&[size, unit]: &[u64; 2]| Target {
+        let own_index = reached.iter().find(|&&(rank, _)| rank == comm.rank());
+        // SAFETY: the server keeps the mapping, and the window keeps the server.
+        let mut own = unsafe { mapping.part(own_index.expect("a rank reaches itself").1) };
+        own.base = base.unwrap_or(own.base);
+        // SAFETY: the window drops the promise before the mapping, and the caller's memory lasts.
+        let kept = unsafe { comm.runtime().keep(own.at(0), extent.size, true) };
+        let extents = exchange(&comm, [extent.size as u64, extent.unit as u64, kept.serial])?;
+        let target = |&[size, unit, block]: &[u64; 3]| Target {
+            block,
             size: size as usize,
             unit: unit as usize,
             part: None,
@@ -117,12 +124,11 @@ impl Window {
         };
         let mut targets: Box<[Target]> = extents.iter().map(target).collect();
         for &(rank, index) in &reached {
-            // SAFETY: the server keeps the mapping, and the window keeps the server.
+            // SAFETY: as for the own part.
             targets[rank as usize].part = Some(unsafe { mapping.part(index) });
         }
-        let own = targets[comm.rank() as usize].part.as_mut().expect("a rank reaches itself");
-        own.base = base.unwrap_or(own.base);
-        let server = Server::new(&comm, mapping, *own, flavor == Flavor::Dynamic);
+        targets[comm.rank() as usize].part = Some(own);
+        let server = Server::new(&comm, mapping, own, flavor == Flavor::Dynamic);
         if !is_whole {
             server.start();
         }
@@ -131,6 +137,7 @@ impl Window {
             flavor,
             targets,
             reached: reached.into_iter().map(|(rank, _)| rank).collect(),
+            _kept: kept,
             server,
             epoch: Default::default(),
             granted: Mutex::default(),
@@ -147,6 +154,10 @@ impl Window {
         self.check_not_exposed()?;
         barrier(&self.comm)?;
         self.server.stop()?;
+        for (peer, target) in self.group().iter().zip(&self.targets).filter(|(_, it)| it.block != 0)
+        {
+            self.endpoint().with_transport(|network| network.forget_memory(peer, target.block));
+        }
         self.endpoint().retire(self.comm.context(Lane::Window));
         Ok(())
     }

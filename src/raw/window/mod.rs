@@ -2,7 +2,7 @@
 //!
 //! Each target is reached in one of two ways, fixed when the window is made. If this process has
 //! mapped the target's part, it loads, stores and locks there itself. Otherwise its `client` sends
-//! commands to the target's `server`. Both ways use the locks in the part's `control`, so they
+//! commands to the target's `server`, or puts and gets by RDMA. Both ways use the locks in the part's `control`, so they
 //! exclude each other.
 
 mod access;
@@ -40,7 +40,7 @@ pub use self::passive::Completion;
 use self::polling::Polling;
 use self::regions::Regions;
 use self::server::Server;
-use super::{Communicator, Endpoint, Group, Info, Party};
+use super::{Communicator, Endpoint, Group, Info, KeptMemory, Party};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavor {
@@ -68,6 +68,8 @@ pub struct Window {
     targets: Box<[Target]>,
     /// The ranks that have a `part` here, in order.
     reached: Vec<u32>,
+    /// Dropped before the server, which has the memory.
+    _kept: KeptMemory,
     server: Arc<Server>,
     epoch: EpochCell,
     /// The ranks that `MPI_Win_start` or `MPI_Win_lock` has given access to.
@@ -83,6 +85,8 @@ struct Target {
     size: usize,
     unit: usize,
     part: Option<Part>,
+    /// Its serial for the part, by which RDMA reaches it, or zero.
+    block: u64,
     grant: GrantCell,
 }
 

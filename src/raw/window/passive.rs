@@ -179,7 +179,7 @@ impl Window {
 
     fn release(&self, rank: u32, kind: LockKind) -> Result<()> {
         match self.targets[rank as usize].part {
-            None => return self.client().ask(rank, Action::Unlock(kind)),
+            None => return self.client().unlock(rank, kind),
             Some(part) if !part.control.lock.leave(kind) => {}
             Some(_) if rank == self.comm.rank() => self.server.wake_lock_waiters(),
             Some(_) => return self.client().tell(rank, Action::LockLeft, ""),

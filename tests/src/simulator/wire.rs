@@ -163,7 +163,7 @@ impl Transport for Port {
 
     fn capabilities(&self, _: Peer) -> Capabilities {
         let Conditions { eager_limit, direct_from, .. } = self.conditions;
-        Capabilities { eager_limit, direct_from }
+        Capabilities { eager_limit, direct_from, ..Capabilities::default() }
     }
 
     fn direct(&mut self, _: Peer) -> Option<&mut dyn DirectAccess> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::value::{Bytes, Transports, Value};
+use super::value::{Bytes, Transports, UpTo, Value};
 
 /// One row of the table.
 pub struct Setting {
@@ -54,7 +54,7 @@ macro_rules! settings {
 }
 
 settings! {
-    /// Transports to use (`sm`, `tcp`, `self`), or after `^` those to avoid.
+    /// Transports to use (`sm`, `verbs`, `tcp`, `self`), or after `^` those to avoid.
     btl: Transports = Transports::ALL, must_agree;
     /// Use only these interfaces or subnets for TCP, such as `eth0,10.1.0.0/16`.
     btl_tcp_if_include: Vec<String> = Vec::new();
@@ -64,6 +64,20 @@ settings! {
     btl_tcp_connect_timeout: Duration = Duration::from_secs(30);
     /// How long `MPI_Comm_connect` waits to be accepted, unless the info key `timeout` says.
     port_timeout: Option<Duration> = Some(Duration::from_secs(120));
+    /// Use only these RDMA devices or ports, such as `mlx5_0,mlx5_1:1`.
+    btl_verbs_if_include | btl_openib_if_include: Vec<String> = Vec::new();
+    /// Never use these RDMA devices or ports.
+    btl_verbs_if_exclude | btl_openib_if_exclude: Vec<String> = Vec::new();
+    /// Use only this entry of each RDMA port's GID table.
+    btl_verbs_gid_index | btl_openib_gid_index: Option<u32> = None;
+    /// About how long an RDMA adapter goes on sending to a peer that does not answer.
+    btl_verbs_timeout: Duration = Duration::from_secs(8);
+    /// The traffic class of RoCE packets, which is four times their DSCP, plus the ECN bits.
+    btl_verbs_traffic_class: UpTo<255> = UpTo(0);
+    /// The service level of RDMA packets.
+    btl_verbs_service_level | btl_openib_ib_service_level: UpTo<15> = UpTo(0);
+    /// From this size on, RDMA registers any buffer for the transfer instead of copying it.
+    btl_verbs_zero_copy: Bytes = Bytes(1 << 20);
     /// Copy large messages straight between processes, where the kernel allows it.
     single_copy: bool = true;
     /// The smallest message for a single copy. 0 means 1M, or never on AMD processors, where it is slower.

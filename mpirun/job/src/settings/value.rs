@@ -42,6 +42,37 @@ impl Value for u32 {
     }
 }
 
+impl Value for Option<u32> {
+    const KIND: &'static str = "number or auto";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let is_auto = text.eq_ignore_ascii_case("auto") || text == "-1";
+        let number = || text.parse().map_err(|_| "give a whole number, or auto".into());
+        (!is_auto).then(number).transpose()
+    }
+
+    fn spell(&self) -> String {
+        self.map_or("auto".into(), |number| number.to_string())
+    }
+}
+
+/// A number that is at most `MAX`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UpTo<const MAX: u8>(pub u8);
+
+impl<const MAX: u8> Value for UpTo<MAX> {
+    const KIND: &'static str = "number";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let number = text.parse().ok().filter(|&number| number <= MAX);
+        number.map(Self).ok_or_else(|| format!("give a whole number from 0 to {MAX}"))
+    }
+
+    fn spell(&self) -> String {
+        self.0.to_string()
+    }
+}
+
 impl Value for String {
     const KIND: &'static str = "text";
 
@@ -153,15 +184,16 @@ impl Value for Option<Duration> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transports {
     pub sm: bool,
+    pub verbs: bool,
     pub tcp: bool,
 }
 
 impl Transports {
-    pub const ALL: Self = Self { sm: true, tcp: true };
+    pub const ALL: Self = Self { sm: true, verbs: true, tcp: true };
 }
 
 const SHARED_MEMORY: [&str; 2] = ["sm", "vader"];
-/// Open MPI's other networks. A script that asks for one needs some network, so it gets TCP.
+/// Open MPI's other networks. A script that asks for one gets the best network there is.
 const OTHER_NETWORKS: [&str; 6] = ["openib", "ofi", "uct", "usnic", "ugni", "portals4"];
 
 impl Value for Transports {
@@ -170,22 +202,27 @@ impl Value for Transports {
     fn parse(text: &str) -> Result<Self, String> {
         let text = text.to_ascii_lowercase();
         let avoid = text.starts_with('^') || text.is_empty();
-        let mut chosen = Self { sm: avoid, tcp: avoid };
+        let mut chosen = Self { sm: avoid, verbs: avoid, tcp: avoid };
         for name in items(&text) {
             match if avoid { name.trim_start_matches('^') } else { name } {
                 "self" => {}
                 "tcp" => chosen.tcp = !avoid,
+                "verbs" => chosen.verbs = !avoid,
+                "openib" if avoid => chosen.verbs = false,
                 "smcuda" => chosen.sm |= !avoid,
                 name if SHARED_MEMORY.contains(&name) => chosen.sm = !avoid,
-                name if OTHER_NETWORKS.contains(&name) => chosen.tcp |= !avoid,
+                name if OTHER_NETWORKS.contains(&name) => {
+                    chosen.verbs |= !avoid;
+                    chosen.tcp |= !avoid;
+                }
                 name if name.starts_with('^') => {
                     return Err("put ^ first: it negates the whole list".into());
                 }
                 name => {
-                    let near = closest(name, ["self", "sm", "vader", "tcp"]);
+                    let near = closest(name, ["self", "sm", "vader", "verbs", "tcp"]);
                     if near.is_some() || !avoid {
                         let hint = did_you_mean(near);
-                        return Err(format!("the transports are sm, tcp and self{hint}"));
+                        return Err(format!("the transports are sm, verbs, tcp and self{hint}"));
                     }
                 }
             }
@@ -194,7 +231,7 @@ impl Value for Transports {
     }
 
     fn spell(&self) -> String {
-        let names = [(self.sm, "sm,"), (self.tcp, "tcp,"), (true, "self")];
+        let names = [(self.sm, "sm,"), (self.verbs, "verbs,"), (self.tcp, "tcp,"), (true, "self")];
         names.iter().filter(|(allowed, _)| *allowed).map(|(_, name)| *name).collect()
     }
 }
@@ -210,9 +247,10 @@ mod tests {
             ("self, Vader", "sm,self"),
             ("^openib", "sm,tcp,self"),
             ("^vader,openib,smcuda", "tcp,self"),
-            ("^tcp,^uct", "sm,self"),
-            ("openib,self,sm", "sm,tcp,self"),
-            ("", "sm,tcp,self"),
+            ("^tcp,^uct", "sm,verbs,self"),
+            ("openib,self,sm", "sm,verbs,tcp,self"),
+            ("", "sm,verbs,tcp,self"),
+            ("Verbs", "verbs,self"),
         ] {
             assert_eq!(Transports::parse(text).unwrap().spell(), spelt, "{text}");
         }

@@ -1,0 +1,386 @@
+//! A connection: its queue pair, what is under way on it, and the frames that packets travel in.
+
+mod access;
+mod loan;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use self::access::Accesses;
+use self::loan::{Borrowing, Lending};
+use super::device::Region;
+use super::ffi::Sge;
+use super::frame::{FRAME, HEAD, Head, Tag, words};
+use super::kept::Kept;
+use super::message::Greeting;
+use super::pairing::Pair;
+use super::queue_pair::{MAX_INLINE, Operation, QueuePair};
+use super::rail::Rail;
+use crate::{Body, Packet, Peer, Sent, Sink};
+
+/// Of inline sends, one in this many asks for a completion, which stands for the earlier ones.
+const SIGNAL_EVERY: u32 = 16;
+/// Places in the send queue that new data leaves to answers, which the peer may be waiting for.
+const RESERVED: usize = 16;
+const MOST_BUFFERS: u32 = 32;
+/// A request's id is the peer, above this many bits of a count.
+const COUNT_BITS: u32 = 24;
+
+/// What a connection shares with the others.
+pub struct Shared<'a> {
+    pub rail: &'a mut Rail,
+    pub kept: &'a mut Kept,
+    /// From this size on, a registration for one transfer is worth its cost.
+    pub zero_copy_from: usize,
+}
+
+/// A request that the adapter has not finished.
+#[derive(Default)]
+struct Work {
+    buffer: Option<Sge>,
+    _region: Option<Arc<Region>>,
+    purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Purpose {
+    #[default]
+    Frame,
+    Proof,
+    /// Reads this many lent bytes.
+    Loan(usize),
+    Access(access::Piece),
+}
+
+/// A request that waits for room in the send queue.
+enum Owed {
+    Frame(Tag, [u64; 3]),
+    Transfer(Operation, Sge, Work),
+}
+
+pub struct Connection {
+    /// First, so that it is destroyed before the memory that it uses is released.
+    pub queue: QueuePair,
+    pub peer: Peer,
+    pub rail: usize,
+    pub route: Pair,
+    /// Why it can carry nothing more.
+    pub fault: Option<String>,
+    pub is_proven: bool,
+    pub has_departed: bool,
+    /// Our number in the peer's table.
+    signature: u32,
+    /// Frames that the peer has room for.
+    credits: u16,
+    /// Credits that the peer has not been told of.
+    freed: u16,
+    /// Oldest first.
+    under_way: VecDeque<Work>,
+    finished: u32,
+    unsignalled: u32,
+    completions_due: usize,
+    buffers: u32,
+    owed: VecDeque<Owed>,
+    /// Bytes of the incoming packet that have not been delivered.
+    remaining: usize,
+    lending: Option<Lending>,
+    borrowing: Borrowing,
+    accesses: Accesses,
+}
+
+/// The peer to whose connection a request with this id belongs.
+#[inline]
+pub fn owner(id: u64) -> Peer {
+    Peer((id >> COUNT_BITS) as u32)
+}
+
+impl Connection {
+    pub fn new(peer: Peer, rail: usize, queue: QueuePair, route: Pair) -> Self {
+        Self {
+            queue,
+            peer,
+            rail,
+            route,
+            fault: None,
+            is_proven: false,
+            has_departed: false,
+            signature: 0,
+            credits: 0,
+            freed: 0,
+            under_way: VecDeque::new(),
+            finished: 0,
+            unsignalled: 0,
+            completions_due: 0,
+            buffers: 0,
+            owed: VecDeque::new(),
+            remaining: 0,
+            lending: None,
+            borrowing: Borrowing::default(),
+            accesses: Accesses::default(),
+        }
+    }
+
+    pub fn greet(&mut self, theirs: &Greeting) {
+        (self.signature, self.credits) = (theirs.signature, theirs.window);
+    }
+
+    /// Moves packets of the full MTU both ways, which takes nothing but the peer's adapter.
+    pub fn start_proof(&mut self, rail: &Rail, theirs: &Greeting) {
+        let (local, _) = rail.probe();
+        let last = Work { purpose: Purpose::Proof, ..Work::default() };
+        self.owed.push_back(Owed::Transfer(Operation::Write(theirs.probe), local, Work::default()));
+        self.owed.push_back(Owed::Transfer(Operation::Read(theirs.probe), local, last));
+    }
+
+    /// Queues a frame that is only its tag.
+    pub fn owe(&mut self, tag: Tag) {
+        self.owed.push_back(Owed::Frame(tag, [0; 3]));
+    }
+
+    /// Whether [`serve`](Self::serve) has work, or there is a fault to deal with.
+    #[inline]
+    pub fn needs_service(&self, rail: &Rail) -> bool {
+        !self.owed.is_empty()
+            || self.freed >= rail.window() / 2
+            || self.accesses.are_waiting()
+            || self.fault.is_some()
+    }
+
+    /// Whether the peer has all that was sent, as far as the last request has asked.
+    pub fn is_drained(&self) -> bool {
+        self.owed.is_empty() && self.under_way.is_empty()
+    }
+
+    /// Whether the layer above waits for something that only the peer can finish.
+    pub fn is_mid_transfer(&self) -> bool {
+        self.remaining != 0 || self.has_accesses()
+    }
+
+    /// Posts what is owed, as far as there is room.
+    pub fn serve(&mut self, shared: &mut Shared) {
+        while self.has_room(shared.rail, 0)
+            && let Some(owed) = self.owed.pop_front()
+        {
+            match owed {
+                Owed::Transfer(operation, local, work) => {
+                    self.post(shared.rail, operation, local, work, true);
+                }
+                Owed::Frame(tag, words) if self.post_words(shared.rail, tag, &words) => {}
+                Owed::Frame(..) => return self.owed.push_front(owed),
+            }
+        }
+        if self.freed >= shared.rail.window() / 2 {
+            self.post_words(shared.rail, Tag::Credit, &[]);
+        }
+        self.advance_accesses(shared);
+    }
+
+    /// Stops the adapter, and releases all memory that it had. Returns the spent queue pair.
+    pub fn halt(self, rail: &mut Rail) -> QueuePair {
+        self.queue.halt();
+        rail.spare_completions += self.completions_due;
+        self.under_way.iter().flat_map(|work| work.buffer).for_each(|it| rail.return_buffer(it));
+        self.queue
+    }
+
+    /// The cursor counts the packet's bytes that have left.
+    #[inline]
+    pub fn send<B: Body + ?Sized>(
+        &mut self,
+        shared: &mut Shared,
+        packet: &Packet<B>,
+        cursor: usize,
+    ) -> Sent {
+        if packet.size() > FRAME - HEAD {
+            return self.send_long(shared, packet, cursor);
+        }
+        let fill = |into: &mut [u8]| copy_out(packet, 0, into);
+        let is_sent = self.post_frame(shared.rail, Tag::Whole, packet.kind, packet.size(), fill);
+        if is_sent { Sent::Whole } else { Sent::Until(0) }
+    }
+
+    #[inline(never)]
+    fn send_long<B: Body + ?Sized>(
+        &mut self,
+        shared: &mut Shared,
+        packet: &Packet<B>,
+        mut cursor: usize,
+    ) -> Sent {
+        let size = packet.size();
+        if cursor == 0 {
+            let is_lent = loan::is_worth_lending(shared, packet.body);
+            let len = if is_lent { packet.header.len() + loan::LEAD } else { FRAME - HEAD - 8 };
+            let fill = |into: &mut [u8]| {
+                into[..8].copy_from_slice(&(size as u64).to_le_bytes());
+                copy_out(packet, 0, &mut into[8..]);
+            };
+            if !self.post_frame(shared.rail, Tag::First, packet.kind, 8 + len, fill) {
+                return Sent::Until(0);
+            }
+            cursor = len;
+            self.lending = is_lent.then(|| Lending::starting_at(cursor));
+        }
+        cursor = self.lend(shared, packet).unwrap_or(cursor);
+        while cursor < size && self.lending.is_none() {
+            let len = (size - cursor).min(FRAME - HEAD);
+            if !self.post_frame(shared.rail, Tag::More, 0, len, |it| copy_out(packet, cursor, it)) {
+                break;
+            }
+            cursor += len;
+        }
+        if cursor == size { Sent::Whole } else { Sent::Until(cursor) }
+    }
+
+    #[inline]
+    fn has_room(&self, rail: &Rail, reserved: usize) -> bool {
+        self.under_way.len() + reserved < self.queue.depth as usize
+            && rail.spare_completions > reserved
+            && self.fault.is_none()
+    }
+
+    #[inline]
+    fn may_send_data(&self, rail: &Rail) -> bool {
+        self.credits > 0 && self.has_room(rail, RESERVED)
+    }
+
+    #[inline]
+    fn take_buffer(&mut self, rail: &mut Rail) -> Option<Sge> {
+        let buffer =
+            (self.buffers < MOST_BUFFERS).then(|| rail.take_buffer(self.buffers > 0))??;
+        self.buffers += 1;
+        Some(buffer)
+    }
+
+    fn post_words(&mut self, rail: &mut Rail, tag: Tag, words: &[u64]) -> bool {
+        self.post_frame(rail, tag, 0, 8 * words.len(), |into| {
+            let places = into.as_chunks_mut().0.iter_mut();
+            places.zip(words).for_each(|(place, word)| *place = word.to_le_bytes());
+        })
+    }
+
+    /// Sends a frame with `len` bytes after its head, if there is room for it.
+    #[inline]
+    fn post_frame(
+        &mut self,
+        rail: &mut Rail,
+        tag: Tag,
+        kind: u8,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        if !if tag.costs_credit() { self.may_send_data(rail) } else { self.has_room(rail, 0) } {
+            return false;
+        }
+        let len = HEAD + len;
+        let mut small = [0; MAX_INLINE];
+        let (operation, buffer, place) = if len <= self.queue.inline {
+            (Operation::SendInline, None, Sge { addr: small.as_mut_ptr() as u64, ..Sge::default() })
+        } else {
+            let Some(buffer) = self.take_buffer(rail) else { return false };
+            (Operation::Send, Some(buffer), buffer)
+        };
+        // SAFETY: the place is ours alone, and callers ask for no more than a frame.
+        let frame = unsafe { std::slice::from_raw_parts_mut(place.addr as *mut u8, len) };
+        let credits = std::mem::take(&mut self.freed);
+        frame[..HEAD]
+            .copy_from_slice(&Head { tag, kind, credits, sender: self.signature }.encode());
+        fill(&mut frame[HEAD..]);
+        self.credits -= u16::from(tag.costs_credit());
+        let is_signalled =
+            buffer.is_some() || tag == Tag::Goodbye || self.unsignalled + 1 == SIGNAL_EVERY;
+        let (local, work) =
+            (Sge { length: len as u32, ..place }, Work { buffer, ..Work::default() });
+        self.post(rail, operation, local, work, is_signalled);
+        true
+    }
+
+    /// `work` holds whatever keeps `local` registered.
+    #[inline]
+    fn post(
+        &mut self,
+        rail: &mut Rail,
+        operation: Operation,
+        local: Sge,
+        work: Work,
+        signal: bool,
+    ) {
+        self.under_way.push_back(work);
+        let count = self.finished.wrapping_add(self.under_way.len() as u32) % (1 << COUNT_BITS);
+        let id = u64::from(self.peer.0) << COUNT_BITS | u64::from(count);
+        self.unsignalled = if signal { 0 } else { self.unsignalled + 1 };
+        self.completions_due += usize::from(signal);
+        rail.spare_completions -= usize::from(signal);
+        // SAFETY: the work is kept until it is complete, or the queue pair has been stopped.
+        if let Err(error) = unsafe { self.queue.post(id, operation, local, signal) } {
+            self.fault = Some(format!("the adapter refused a request: {error}; see `dmesg`"));
+        }
+    }
+
+    /// The request with this id has succeeded, and so have all before it.
+    #[inline]
+    pub fn complete(&mut self, id: u64, rail: &mut Rail, sink: &mut impl Sink) {
+        self.completions_due -= 1;
+        rail.spare_completions += 1;
+        let count = (id as u32).wrapping_sub(self.finished) % (1 << COUNT_BITS);
+        self.finished = self.finished.wrapping_add(count);
+        for _ in 0..count {
+            let Some(work) = self.under_way.pop_front() else { break };
+            match work.purpose {
+                Purpose::Frame => {}
+                Purpose::Proof => self.is_proven = true,
+                Purpose::Loan(len) => self.finish_loan(len, sink),
+                Purpose::Access(piece) => self.finish_piece(piece, work.buffer, sink),
+            }
+            if let Some(buffer) = work.buffer {
+                self.buffers -= 1;
+                rail.return_buffer(buffer);
+            }
+        }
+    }
+
+    /// Acts on a frame. `None` means that it makes no sense.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        shared: &mut Shared,
+        head: Head,
+        bytes: &[u8],
+        sink: &mut impl Sink,
+    ) -> Option<()> {
+        self.credits = self.credits.checked_add(head.credits)?;
+        self.freed += u16::from(head.tag.costs_credit());
+        self.is_proven = true;
+        match head.tag {
+            Tag::Whole => sink.begin(self.peer, head.kind, bytes.len(), bytes),
+            Tag::First => {
+                let ([size], piece) = words(bytes)?;
+                self.remaining = (size as usize).checked_sub(piece.len())?;
+                self.borrowing = Borrowing::of_packet(size as usize);
+                sink.begin(self.peer, head.kind, size as usize, piece);
+            }
+            Tag::More => {
+                self.remaining = self.remaining.checked_sub(bytes.len())?;
+                sink.more(self.peer, bytes);
+            }
+            Tag::Loan => self.borrow(shared, words(bytes)?.0, sink),
+            Tag::Taken => self.lending.as_mut()?.taken()?,
+            Tag::Declined => self.lending.as_mut()?.declined()?,
+            Tag::Credit => {}
+            Tag::KeyWanted => self.tell_key(shared, words(bytes)?.0),
+            Tag::Key => self.accesses.learn_key(words(bytes)?.0),
+            Tag::Goodbye => self.has_departed = true,
+        }
+        Some(())
+    }
+}
+
+/// Fills `into` with the packet's bytes from `cursor` on, which is not inside its header.
+#[inline]
+fn copy_out<B: Body + ?Sized>(packet: &Packet<B>, cursor: usize, into: &mut [u8]) {
+    let header = if cursor == 0 { packet.header } else { &[] };
+    let (front, rest) = into.split_at_mut(header.len());
+    front.copy_from_slice(header);
+    if !rest.is_empty() {
+        packet.body.read(cursor.saturating_sub(packet.header.len()), rest);
+    }
+}

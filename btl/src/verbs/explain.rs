@@ -1,0 +1,146 @@
+//! The adapter's codes as sentences: what happened, its likely cause, and what to try.
+
+use std::io;
+
+/// What a completion's status means when nothing but an earlier failure explains it.
+pub const FLUSHED: u32 = 5;
+
+const OUR_FAULT: &str = "that points to a fault in Candor or in the driver; see `dmesg`, and run \
+                         with --mca btl ^verbs meanwhile";
+const ADAPTERS_FAULT: &str =
+    "see `dmesg` on both hosts; the adapter or its firmware may have failed";
+pub const CHECK_FABRIC: &str = "check that both ports are up and on one fabric, that its switches \
+     carry packets of the ports' MTU, and on RoCE that the two addresses can ping each other and \
+     UDP port 4791 is open; `mpirun --doctor` shows the ports";
+
+pub fn status(status: u32, vendor_code: u32) -> String {
+    let (what, advice) = match status {
+        1 => ("a message did not fit its buffer", "check that both run the same version of Candor"),
+        2 | 3 | 6 | 14 | 17 | 18 | 22 | 23 => ("the adapter refused a request", OUR_FAULT),
+        4 | 8 => (
+            "the adapter could not reach local memory",
+            "check that no buffer is freed while it is in use; if it is GPU memory, PCIe ACS or the \
+             IOMMU blocks the adapter, so turn ACS off on the PCIe switches and boot with iommu=pt",
+        ),
+        FLUSHED => (
+            "the adapter has closed the connection",
+            "an earlier error at either end is the cause; see the peer's output, and `dmesg`",
+        ),
+        7 => ("the peer's adapter gave a senseless answer", ADAPTERS_FAULT),
+        9 | 15 => (
+            "the peer's adapter refused a request",
+            "check that both run the same version of Candor, and see `dmesg` on the peer's host",
+        ),
+        10 => (
+            "the peer's adapter denied access to its memory",
+            "check that the peer frees no buffer or window while it is in use",
+        ),
+        11 | 16 => (
+            "the peer's adapter could not carry a request out",
+            "see the peer's output and `dmesg` there; with GPU memory, suspect PCIe ACS or the IOMMU",
+        ),
+        12 | 20 => (
+            "the peer's adapter did not answer",
+            "either the fabric is dropping packets, a port or a GID has gone or is the wrong one, \
+             or the peer's host is down. Run `mpirun --doctor` on these hosts; on a congested \
+             fabric raise btl_verbs_timeout, and on RoCE check flow control (PFC) and \
+             btl_verbs_traffic_class",
+        ),
+        13 => ("the peer had no free buffer for too long", "check that it is not stopped"),
+        _ => ("the adapter reported a fatal error", ADAPTERS_FAULT),
+    };
+    let vendor = match vendor_code {
+        0 => String::new(),
+        code => format!(", vendor code {code:#x}"),
+    };
+    format!("{what} (completion status {status}{vendor}); {advice}")
+}
+
+/// What an asynchronous event concerns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// One queue pair has failed.
+    Connection,
+    /// All of the device's have.
+    Device,
+    /// A port's state or addresses have changed, which connections may or may not survive.
+    Port,
+}
+
+pub const PORT_IS_UP: &str = "came up";
+pub const PORT_IS_DOWN: &str = "went down";
+
+/// `None` for an event that is part of normal work. That of a port completes "the port ...".
+pub fn event(code: u32) -> Option<(Scope, String)> {
+    let failure = |scope, what, advice| Some((scope, format!("{what} (event {code}); {advice}")));
+    let change = |what: &str| Some((Scope::Port, what.into()));
+    match code {
+        0 => failure(Scope::Device, "the completion queue overflowed", OUR_FAULT),
+        1 | 7 => failure(Scope::Connection, "the queue pair failed", ADAPTERS_FAULT),
+        2 => failure(Scope::Connection, "the peer sent an invalid request", OUR_FAULT),
+        3 => failure(
+            Scope::Connection,
+            "the peer tried to reach memory that is not registered",
+            "check that no buffer or window is freed while it is in use",
+        ),
+        8 | 19 => failure(Scope::Device, "the adapter stopped working", ADAPTERS_FAULT),
+        14 => failure(Scope::Device, "the shared receive queue failed", ADAPTERS_FAULT),
+        9 => change(PORT_IS_UP),
+        10 => change(PORT_IS_DOWN),
+        11 => change("got another LID from the subnet manager"),
+        12 => change("had its partition keys changed"),
+        13 | 17 => change("saw the subnet manager change or restart"),
+        18 => change("had its GID table changed, as when an IP address comes or goes"),
+        _ => None,
+    }
+}
+
+/// The soft limit on locked memory in bytes, if there is one.
+pub fn memlock() -> Option<u64> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the place is valid.
+    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
+    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
+}
+
+pub const RAISE_MEMLOCK: &str = "raise it with `ulimit -l unlimited`, in /etc/security/limits.conf, \
+     with LimitMEMLOCK for the batch daemon, or with --ulimit memlock=-1 for a container";
+
+/// A device could not do `what`.
+pub fn refusal(device: &str, what: &str, error: &io::Error) -> String {
+    let advice = match (error.raw_os_error(), memlock()) {
+        (Some(libc::ENOMEM | libc::EAGAIN | libc::EPERM), Some(limit)) => {
+            format!("the memlock limit is {} KiB; {RAISE_MEMLOCK}", limit >> 10)
+        }
+        (Some(libc::ENOMEM), None) => "the host or the adapter is out of memory".into(),
+        (Some(libc::EMFILE), _) => "raise `ulimit -n`".into(),
+        (Some(libc::EACCES | libc::EPERM | libc::ENOENT) | None, _) => {
+            "check that the files in /dev/infiniband are there and open to this user".into()
+        }
+        _ => "see `dmesg`".into(),
+    };
+    format!("{device} could not {what}: {error}; {advice}")
+}
+
+pub fn no_route(device: &str, error: &io::Error) -> String {
+    format!("{device} found no way to the peer's address: {error}; {CHECK_FABRIC}")
+}
+
+pub fn port_down(device: &str, port: u8) -> String {
+    format!("{device} port {port} is down; check its cable, its switch and `ip link`")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_notorious_codes_name_their_causes() {
+        let silence = status(12, 0x81);
+        for fact in ["status 12", "0x81", "GID", "dropping", "host is down"] {
+            assert!(silence.contains(fact), "{silence}");
+        }
+        assert!(status(4, 0).contains("ACS") && status(4, 0).contains("IOMMU"));
+        assert!(status(99, 0).contains("status 99"));
+    }
+}

@@ -1,0 +1,157 @@
+//! Asynchronous events, the end of a connection, and what the user is told.
+
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::time::{Duration, Instant};
+
+use super::explain::{self, Scope};
+use super::meeting::Experience;
+use super::message::Message;
+use super::queue_pair::QueuePair;
+use super::{State, Verbs};
+use crate::Peer;
+
+/// How many of a device's changes are remembered, to explain a failure with.
+const CHANGES_KEPT: usize = 4;
+
+/// Prints a line in one piece, so that ranks do not interleave.
+pub fn say(text: &str) {
+    use std::io::Write;
+    let _ = std::io::stderr().write_all(format!("candor: {text}\n").as_bytes());
+}
+
+/// Lets only the first of a job's ranks on a host speak of a topic, since a fault tends to hit all.
+pub fn is_first_to_speak(job: u64, topic: &str) -> bool {
+    let name = SocketAddr::from_abstract_name(format!("candor-{job:x}-rdma-{topic}"));
+    match name.and_then(|name| UnixDatagram::bind_addr(&name)) {
+        // The name stays taken until the process ends.
+        Ok(socket) => std::mem::forget(socket),
+        Err(error) => return error.kind() != std::io::ErrorKind::AddrInUse,
+    }
+    true
+}
+
+impl Verbs {
+    /// Warns of the first route on this host that has failed, or of all if asked to say much.
+    pub(super) fn warn(&self, text: &str) {
+        if self.config.verbose || is_first_to_speak(self.me.job, "route") {
+            say(&format!("warning: {text}"));
+        }
+    }
+
+    /// Both processes, with their hosts.
+    pub(super) fn ends(&self, peer: Peer) -> String {
+        let (own, link) = (&self.links[self.me.rank as usize], &self.links[peer.index()]);
+        let job = if link.id.job == self.me.job { "" } else { " of another job" };
+        format!("{} on {} and {}{job} on {}", own.id, own.host, link.id, link.host)
+    }
+
+    pub(super) fn read_events(&mut self) {
+        for rail in 0..self.rails.len() {
+            while let Some(event) = self.rails[rail].device.next_event() {
+                match explain::event(event.event_type) {
+                    None => {}
+                    Some((Scope::Device, why)) => self.fail_rail(rail, why),
+                    Some((Scope::Connection, why)) => {
+                        self.blame(&why, |_, queue| queue.is_subject_of(&event));
+                    }
+                    Some((Scope::Port, change)) => {
+                        let [a, b, c, d, ..] = event.element;
+                        self.note_change(rail, i32::from_ne_bytes([a, b, c, d]) as u8, change);
+                    }
+                }
+            }
+        }
+    }
+
+    fn note_change(&mut self, rail: usize, port: u8, change: String) {
+        self.addresses.clear();
+        self.experience = Experience::default();
+        let (host, rail) = (&self.links[self.me.rank as usize].host, &mut self.rails[rail]);
+        let news = format!("{} port {port} on {host} {change}", rail.device.name);
+        if change == explain::PORT_IS_DOWN && is_first_to_speak(self.me.job, "port") {
+            say(&format!("warning: {news}; connections through it fail unless it returns soon"));
+        } else if self.config.verbose {
+            say(&news);
+        }
+        rail.changes.retain(|(old_port, _, old)| (*old_port, old) != (port, &change));
+        rail.changes.insert(0, (port, Instant::now(), change));
+        rail.changes.truncate(CHANGES_KEPT);
+    }
+
+    #[cold]
+    pub(super) fn fail_rail(&mut self, rail: usize, why: String) {
+        self.blame(&why, |used, _| used == rail);
+        self.rails[rail].fault = Some(why);
+    }
+
+    /// Marks connections as failed. An event says more than the completions that it flushes.
+    fn blame(&mut self, why: &str, is_hit: impl Fn(usize, &QueuePair) -> bool) {
+        for peer in (0..self.links.len() as u32).map(Peer) {
+            let connection = self.links[peer.index()].connection.as_mut();
+            if let Some(connection) = connection.filter(|it| is_hit(it.rail, &it.queue)) {
+                connection.fault = Some(why.into());
+                self.attend_to(peer);
+            }
+        }
+    }
+
+    /// Deals with a connection that has a fault.
+    #[cold]
+    pub(super) fn fail(&mut self, peer: Peer) {
+        self.read_events();
+        let link = &self.links[peer.index()];
+        let Some(connection) = &link.connection else { return };
+        let (here, rail) = (&connection.route.here, &self.rails[connection.rail]);
+        let mut clues = Vec::new();
+        if rail.device.port(here.port).is_ok_and(|port| port.state != super::ffi::PORT_ACTIVE) {
+            clues.push(explain::port_down(&here.device, here.port));
+        }
+        if !here.is_current() {
+            clues.push(format!("GID {} is no longer in its port's table", here.index));
+        }
+        for (_, time, change) in rail.changes.iter().filter(|(port, ..)| *port == here.port) {
+            let age = Duration::from_secs(time.elapsed().as_secs());
+            clues.push(format!("the port {change}, {age:?} ago"));
+        }
+        let mut why = connection.fault.clone().unwrap_or_default();
+        if !clues.is_empty() {
+            let host = &self.links[self.me.rank as usize].host;
+            why += &format!(". On {host}: {}", clues.join("; "));
+        }
+        if link.state == State::Meeting {
+            self.fail_in_meeting(peer, why);
+        } else {
+            let (ends, route) = (self.ends(peer), &connection.route);
+            self.break_off(peer, format!("{ends} lost their RDMA connection {route}: {why}"));
+        }
+    }
+
+    /// Gives a peer up and tells it so, since it may have nothing under way that would fail.
+    pub(super) fn break_off(&mut self, peer: Peer, why: String) {
+        self.courier.post(peer, &Message::Broken(why.clone()));
+        self.lose(peer, why);
+    }
+
+    pub(super) fn lose(&mut self, peer: Peer, why: String) {
+        self.leave(peer, State::Lost);
+        self.losses.push((peer, why));
+    }
+
+    /// Has no more to do with the peer by RDMA.
+    pub(super) fn leave(&mut self, peer: Peer, state: State) {
+        self.disconnect(peer);
+        self.meetings.remove(&peer);
+        self.links[peer.index()].state = state;
+    }
+
+    pub(super) fn disconnect(&mut self, peer: Peer) {
+        let Some(connection) = self.links[peer.index()].connection.take() else { return };
+        let (was_used, rail) = (connection.is_proven, &mut self.rails[connection.rail]);
+        let queue = connection.halt(rail);
+        // Destroying it would take along any shared buffers whose completions are still due.
+        if was_used {
+            self.spent.push(queue);
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! How two processes find a route that works.
+//!
+//! The follower offers its addresses. The leader tries the best pairs one by one: both make a
+//! queue pair, and the leader proves it. Its first frame then tells the follower that the
+//! connection is open. If no pair works, it says so over TCP, which carries the data from then on.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::connection::Connection;
+use super::frame::Tag;
+use super::message::{Greeting, Message};
+use super::pairing::{self, Pair};
+use super::ports::{self, Address};
+use super::queue_pair::QueuePair;
+use super::rail::Rail;
+use super::{State, Verbs, explain};
+use crate::Peer;
+
+/// A process that RDMA has never worked for stops trying after this many hosts.
+const HOPELESS_AFTER: usize = 2;
+
+/// What the leader knows. The follower needs none of it.
+#[derive(Default)]
+pub struct Meeting {
+    untried: VecDeque<Pair>,
+    /// What each failure was, with the routes that ended in it.
+    failures: Vec<(String, Vec<Pair>)>,
+    /// Of the proof that is under way.
+    deadline: Option<Instant>,
+}
+
+/// What earlier meetings have taught, so that a fault's time limit is not waited out again.
+#[derive(Default)]
+pub struct Experience {
+    failures: Vec<(Pair, String)>,
+    unreached_hosts: Vec<String>,
+    has_succeeded: bool,
+}
+
+impl Experience {
+    fn failure_of(&self, route: &Pair) -> Option<String> {
+        let ends = |it: &Pair| [&it.here, &it.there].map(|end| (end.gid, end.index));
+        self.failures.iter().find(|(old, _)| ends(old) == ends(route)).map(|(_, why)| why.clone())
+    }
+}
+
+impl Verbs {
+    fn leads(&self, peer: Peer) -> bool {
+        self.me < self.links[peer.index()].id
+    }
+
+    fn meeting(&mut self, peer: Peer) -> &mut Meeting {
+        self.meetings.entry(peer).or_default()
+    }
+
+    /// This process or the peer has a first packet for the other.
+    #[cold]
+    pub(super) fn begin_meeting(&mut self, peer: Peer, is_asked: bool) {
+        self.links[peer.index()].state = State::Meeting;
+        self.meeting(peer);
+        if !self.leads(peer) {
+            let offer = self.addresses().map_or_else(Message::Refuse, Message::Offer);
+            self.courier.post(peer, &offer);
+        } else if !is_asked {
+            self.courier.post(peer, &Message::Ask);
+        }
+    }
+
+    /// The table is read again after a change, which only an open device announces.
+    fn addresses(&mut self) -> Result<Vec<Address>, String> {
+        if self.addresses.is_empty() || !self.addresses.iter().all(Address::is_current) {
+            self.addresses = ports::choose(&ports::ports(), &self.config).map_err(|it| it.why)?;
+        }
+        Ok(self.addresses.clone())
+    }
+
+    pub(super) fn hear(&mut self, peer: Peer, message: Message) {
+        if self.links[peer.index()].state == State::Unused && !matches!(message, Message::Broken(_))
+        {
+            self.begin_meeting(peer, true);
+        }
+        match message {
+            Message::Broken(why) => self.lose(peer, why),
+            _ if self.links[peer.index()].state != State::Meeting => {}
+            Message::Ask => {}
+            Message::Offer(theirs) => self.consider(peer, &theirs),
+            Message::Try(route, theirs) => {
+                let ready = self.prepare(peer, route).and_then(|own| {
+                    self.connect(peer, &theirs)?;
+                    Ok(Message::Ready(own))
+                });
+                self.courier.post(peer, &ready.unwrap_or_else(Message::Refuse));
+            }
+            Message::Ready(theirs) => match self.connect(peer, &theirs) {
+                Ok(()) => self.prove(peer, &theirs),
+                Err(why) => self.fail_attempt(peer, why),
+            },
+            Message::Refuse(why) => {
+                let why = format!("on {}, {why}", self.links[peer.index()].host);
+                self.fail_attempt(peer, why);
+            }
+            Message::GiveUp => self.use_tcp(peer),
+        }
+    }
+
+    fn consider(&mut self, peer: Peer, theirs: &[Address]) {
+        let own = match self.addresses() {
+            Ok(own) => own,
+            Err(why) => return self.fail_attempt(peer, why),
+        };
+        let experience = &self.experience;
+        if !experience.has_succeeded && experience.unreached_hosts.len() >= HOPELESS_AFTER {
+            return self.fail_attempt(peer, "RDMA has reached no other host either".into());
+        }
+        let routes = pairing::rank(&own, theirs, self.me.rank);
+        if routes.is_empty() {
+            let list = |all: &[Address]| all.iter().map(|it| it.to_string()).collect::<Vec<_>>();
+            let why = format!(
+                "they have no GIDs of one kind, address family and InfiniBand subnet: here {}; \
+                 there {}. {}",
+                list(&own).join(", "),
+                list(theirs).join(", "),
+                "Give the ports addresses that match, and force no btl_verbs_gid_index"
+            );
+            return self.fail_attempt(peer, why);
+        }
+        self.meeting(peer).untried = routes.into();
+        self.try_next(peer);
+    }
+
+    fn try_next(&mut self, peer: Peer) {
+        while let Some(route) = self.meeting(peer).untried.pop_front() {
+            let prepared = match self.experience.failure_of(&route) {
+                Some(why) => Err(why),
+                None => self.prepare(peer, route.clone()),
+            };
+            match prepared {
+                Ok(own) => {
+                    let route = Pair { here: route.there, there: route.here };
+                    return self.courier.post(peer, &Message::Try(route, own));
+                }
+                Err(why) => self.meeting(peer).note(why, Some(route)),
+            }
+        }
+        self.give_up(peer);
+    }
+
+    /// Makes this end's queue pair, in place of any earlier one.
+    fn prepare(&mut self, peer: Peer, route: Pair) -> Result<Greeting, String> {
+        self.disconnect(peer);
+        let name = &route.here.device;
+        let known = self.rails.iter().position(|rail| rail.device.name == *name);
+        let index = known.unwrap_or(self.rails.len());
+        if known.is_none() {
+            self.rails.push(Rail::open(name)?);
+        }
+        let rail = &self.rails[index];
+        rail.fault.clone().map_or(Ok(()), Err)?;
+        let queue = QueuePair::new(&rail.device, route.here.port)?;
+        let (terms, window, (_, probe)) = (queue.terms, rail.window(), rail.probe());
+        self.links[peer.index()].connection =
+            Some(Box::new(Connection::new(peer, index, queue, route)));
+        Ok(Greeting { terms, signature: peer.0, window, probe })
+    }
+
+    fn connect(&mut self, peer: Peer, theirs: &Greeting) -> Result<(), String> {
+        let connection = self.links[peer.index()].connection.as_mut();
+        let connection = connection.ok_or("the peer answered out of turn")?;
+        let Pair { here, there } = &connection.route;
+        connection.queue.connect((here, there), theirs.terms, &self.config)?;
+        connection.greet(theirs);
+        Ok(())
+    }
+
+    fn prove(&mut self, peer: Peer, theirs: &Greeting) {
+        if let Some(connection) = &mut self.links[peer.index()].connection {
+            connection.start_proof(&self.rails[connection.rail], theirs);
+        }
+        self.attend_to(peer);
+        self.meeting(peer).deadline = Instant::now().checked_add(self.patience());
+    }
+
+    /// Long enough for two lost packets. With nothing to fall back on, all retries are awaited.
+    fn patience(&self) -> Duration {
+        let timeout = self.config.timeout;
+        let patience =
+            if self.config.is_demanded { timeout.saturating_mul(2) } else { timeout / 3 };
+        patience.max(Duration::from_secs(1))
+    }
+
+    /// Ends the proofs that were overdue at a time since which all completions have been taken.
+    pub(super) fn expire_proofs(&mut self, time: Instant) {
+        let is_overdue = |meeting: &Meeting| meeting.deadline.is_some_and(|due| due < time);
+        let overdue = self.meetings.iter().filter(|(_, meeting)| is_overdue(meeting));
+        for peer in overdue.map(|(&peer, _)| peer).collect::<Vec<_>>() {
+            let seconds = self.patience().as_secs_f64();
+            let why = format!("no answer came in {seconds:.1} s; {}", explain::CHECK_FABRIC);
+            self.fail_attempt(peer, why);
+        }
+    }
+
+    /// A connection has failed before it was open. The follower waits to hear what comes next.
+    pub(super) fn fail_in_meeting(&mut self, peer: Peer, why: String) {
+        // Until its proof has begun, the leader has an answer to wait for.
+        if self.meeting(peer).deadline.is_some() {
+            self.fail_attempt(peer, why);
+        } else {
+            self.disconnect(peer);
+        }
+    }
+
+    fn fail_attempt(&mut self, peer: Peer, why: String) {
+        let route = self.links[peer.index()].connection.as_ref().map(|it| it.route.clone());
+        self.disconnect(peer);
+        self.experience.failures.extend(route.clone().map(|route| (route, why.clone())));
+        self.meeting(peer).note(why, route);
+        self.try_next(peer);
+    }
+
+    /// The proof has succeeded, or the follower has heard so.
+    #[cold]
+    pub(super) fn open(&mut self, peer: Peer) {
+        let meeting = self.meetings.remove(&peer).unwrap_or_default();
+        let (leads, ends) = (self.leads(peer), self.ends(peer));
+        let link = &mut self.links[peer.index()];
+        link.state = State::Open;
+        self.experience.has_succeeded = true;
+        let Some(connection) = link.connection.as_mut().filter(|_| leads) else { return };
+        connection.owe(Tag::Credit);
+        let outcome = format!("{ends} use RDMA {}", connection.route);
+        if !meeting.failures.is_empty() {
+            self.warn(&format!("{outcome}, since better routes failed. {}", meeting.report()));
+        } else if self.config.verbose {
+            super::say(&outcome);
+        }
+    }
+
+    fn give_up(&mut self, peer: Peer) {
+        let (ends, report) = (self.ends(peer), self.meeting(peer).report());
+        if self.config.is_demanded {
+            let remedy = "The `btl` setting rules out `tcp`; add it to go on without RDMA";
+            return self.break_off(peer, format!("{ends} cannot use RDMA. {report}. {remedy}"));
+        }
+        let (host, unreached) =
+            (&self.links[peer.index()].host, &mut self.experience.unreached_hosts);
+        if !unreached.contains(host) {
+            unreached.push(host.clone());
+        }
+        self.warn(&format!("{ends} cannot use RDMA, and use TCP, which is slower. {report}"));
+        self.courier.post(peer, &Message::GiveUp);
+        self.use_tcp(peer);
+    }
+
+    fn use_tcp(&mut self, peer: Peer) {
+        if self.config.is_demanded {
+            let ends = self.ends(peer);
+            let why = format!("{ends} cannot use RDMA, and the `btl` setting rules out `tcp`");
+            return self.break_off(peer, why);
+        }
+        self.leave(peer, State::OverTcp);
+    }
+}
+
+impl Meeting {
+    fn note(&mut self, why: String, route: Option<Pair>) {
+        self.deadline = None;
+        match self.failures.iter_mut().find(|(known, _)| *known == why) {
+            Some((_, routes)) => routes.extend(route),
+            None => self.failures.push((why, route.into_iter().collect())),
+        }
+    }
+
+    fn report(&self) -> String {
+        let sentence = |(why, routes): &(String, Vec<Pair>)| {
+            let routes: Vec<_> = routes.iter().map(Pair::to_string).collect();
+            match routes.is_empty() {
+                true => format!("The cause: {why}"),
+                false => format!("Tried {}: {why}", routes.join(", and ")),
+            }
+        };
+        self.failures.iter().map(sentence).collect::<Vec<_>>().join(". ")
+    }
+}

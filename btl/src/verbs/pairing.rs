@@ -1,0 +1,135 @@
+//! Which of two processes' addresses are worth a try, and in what order.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use super::ports::{Address, GidKind};
+
+/// A failure costs seconds, so only this many pairs are tried.
+const MOST_TRIES: usize = 4;
+
+/// An address of this process's and one of the peer's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pair {
+    pub here: Address,
+    pub there: Address,
+}
+
+/// How one address would reach the other, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Reach {
+    Subnet,
+    Routed,
+    LinkLocal,
+    /// RoCE v1, which no router forwards.
+    Switched,
+}
+
+impl Pair {
+    fn reach(&self) -> Option<Reach> {
+        let Self { here, there } = self;
+        let family =
+            |it: &Address| (it.gid.to_canonical().is_ipv4(), it.gid.is_unicast_link_local());
+        let common_bits = (here.gid.to_bits() ^ there.gid.to_bits()).leading_zeros();
+        let shares_subnet = common_bits >= here.prefix.max(there.prefix).into();
+        match here.kind {
+            kind if kind != there.kind => None,
+            GidKind::InfiniBand => shares_subnet.then_some(Reach::Subnet),
+            _ if family(here) != family(there) => None,
+            GidKind::RoceV1 => Some(Reach::Switched),
+            GidKind::RoceV2 if here.gid.is_unicast_link_local() => Some(Reach::LinkLocal),
+            GidKind::RoceV2 => Some(if shares_subnet { Reach::Subnet } else { Reach::Routed }),
+        }
+    }
+
+    fn ports(&self) -> [(&str, u8); 2] {
+        [&self.here, &self.there].map(|end| (end.device.as_str(), end.port))
+    }
+}
+
+impl fmt::Display for Pair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "from {} to {}", self.here, self.there)
+    }
+}
+
+/// Best first. Equally good pairs take turns by `spread`, so that a host's ranks use all its ports.
+pub fn rank(own: &[Address], theirs: &[Address], spread: u32) -> Vec<Pair> {
+    let pair = |here: &Address, there: &Address| Pair { here: here.clone(), there: there.clone() };
+    let mut pairs: Vec<_> =
+        own.iter().flat_map(|here| theirs.iter().map(move |there| pair(here, there))).collect();
+    pairs.retain(|pair| pair.reach().is_some());
+    let merit = |pair: &Pair| {
+        let (Pair { here, there }, [own_port, their_port]) = (pair, pair.ports());
+        // A fast fabric that is routed beats a slow management network that is not.
+        let is_routable = pair.reach() <= Some(Reach::Routed);
+        (
+            !is_routable,
+            (Reverse(here.gigabits.min(there.gigabits)), pair.reach()),
+            // Ports of one name are on one rail, and rails need not be joined.
+            (own_port != their_port, here.distance + there.distance),
+            !here.gid.to_canonical().is_ipv4(),
+        )
+    };
+    pairs.sort_by_cached_key(merit);
+    if let Some(best) = pairs.first().map(merit) {
+        let equals = pairs.iter().take_while(|pair| merit(pair) == best).count();
+        pairs[..equals].rotate_left(spread as usize % equals);
+    }
+    pairs.truncate(MOST_TRIES);
+    pairs
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    /// RoCE v2 at 100 Gb/s, in a /24 or a /64.
+    pub fn address(device: &str, index: u8, ip: &str) -> Address {
+        let (gid, prefix) = match ip.parse().unwrap() {
+            std::net::IpAddr::V4(ip) => (ip.to_ipv6_mapped(), 120),
+            std::net::IpAddr::V6(ip) => (ip, 64),
+        };
+        let (device, kind) = (device.into(), GidKind::RoceV2);
+        Address { device, port: 1, index, kind, gid, prefix, lid: 0, gigabits: 100, distance: 0 }
+    }
+
+    fn order(own: &[Address], theirs: &[Address], spread: u32) -> Vec<(u8, u8)> {
+        let pairs = rank(own, theirs, spread);
+        pairs.iter().map(|pair| (pair.here.index, pair.there.index)).collect()
+    }
+
+    #[test]
+    fn a_shared_subnet_wins_wherever_it_is_in_the_tables() {
+        let v1 = |it| Address { kind: GidKind::RoceV1, ..it };
+        let own = [
+            v1(address("a", 0, "10.1.0.5")),
+            address("a", 1, "fe80::1"),
+            address("a", 2, "fd00::5"),
+            address("a", 3, "10.1.0.5"),
+        ];
+        let theirs = [
+            v1(address("a", 0, "10.1.0.6")),
+            address("a", 1, "fe80::2"),
+            address("a", 3, "10.9.0.6"),
+            address("a", 7, "10.1.0.6"),
+        ];
+        assert_eq!(order(&own, &theirs, 0), [(3, 7), (3, 3), (1, 1), (0, 0)]);
+        assert_eq!(order(&own[1..3], &theirs[2..], 0), []);
+    }
+
+    #[test]
+    fn ports_go_by_speed_then_nearness_then_in_turn() {
+        let host = |last: u8, distances: [u8; 2]| {
+            let rail = |n: u8| Address {
+                distance: distances[usize::from(n)],
+                ..address(&format!("fast{n}"), n, &format!("10.{n}.{last}.1"))
+            };
+            let slow = Address { gigabits: 25, ..address("slow", 9, &format!("10.9.0.{last}")) };
+            [slow, rail(0), rail(1)]
+        };
+        assert_eq!(order(&host(1, [2, 0]), &host(2, [1, 1]), 0)[..2], [(1, 1), (0, 0)]);
+        let (own, theirs) = (host(1, [0, 0]), host(2, [0, 0]));
+        assert_eq!([4, 5].map(|spread| order(&own, &theirs, spread)[0]), [(0, 0), (1, 1)]);
+    }
+}

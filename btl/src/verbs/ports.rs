@@ -1,0 +1,327 @@
+//! This host's RDMA ports and their addresses, as sysfs shows them.
+
+use std::net::{IpAddr, Ipv6Addr};
+use std::path::{Path, PathBuf};
+use std::{fmt, fs};
+
+use super::Config;
+use crate::tcp::interfaces::{self, Interface};
+
+const DEVICES: &str = "/sys/class/infiniband";
+/// A table fills from its start, so reading stops this far past the last entry in use.
+const LONGEST_GAP: u8 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GidKind {
+    InfiniBand,
+    RoceV1,
+    RoceV2,
+}
+
+/// One entry of a port's GID table, with what a peer needs to judge it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub device: String,
+    pub port: u8,
+    pub index: u8,
+    pub kind: GidKind,
+    pub gid: Ipv6Addr,
+    /// The leading bits of the GID that name its subnet.
+    pub prefix: u8,
+    /// Zero on RoCE.
+    pub lid: u16,
+    pub gigabits: u16,
+    /// From the CPUs that the process is bound to: 0 if they are all next to the adapter.
+    pub distance: u8,
+}
+
+#[derive(Clone, Debug)]
+pub struct Port {
+    pub device: String,
+    pub number: u8,
+    /// `ACTIVE`, `INIT`, `DOWN` and so on.
+    pub state: String,
+    /// `LinkUp`, `Polling`, `Disabled` and so on.
+    pub physical_state: String,
+    /// `InfiniBand` or `Ethernet`.
+    pub link_layer: String,
+    pub gigabits: u16,
+    /// iWARP and EFA adapters connect in other ways.
+    pub is_supported: bool,
+    pub addresses: Vec<Address>,
+}
+
+impl Port {
+    pub fn is_active(&self) -> bool {
+        self.state == "ACTIVE"
+    }
+
+    /// Whether a list has `mlx5_0`, `mlx5_0:1` or `mlx5*`.
+    fn is_in(&self, list: &[String]) -> bool {
+        let full_name = format!("{}:{}", self.device, self.number);
+        list.iter().any(|entry| match entry.strip_suffix('*') {
+            Some(start) => full_name.starts_with(start),
+            None => *entry == self.device || *entry == full_name,
+        })
+    }
+}
+
+/// Every RDMA port of this host, in whatever state.
+pub fn ports() -> Vec<Port> {
+    let devices = folders(Path::new(DEVICES));
+    if devices.is_empty() {
+        return Vec::new();
+    }
+    let interfaces = interfaces::list().unwrap_or_default();
+    devices.iter().flat_map(|device| read_device(device, &interfaces)).collect()
+}
+
+fn read_device(device: &Path, interfaces: &[Interface]) -> Vec<Port> {
+    let name = device.file_name().unwrap_or_default().to_string_lossy();
+    let distance = distance(&text(device.join("device/local_cpus")));
+    let read_port = |folder: PathBuf| {
+        let number = folder.file_name()?.to_str()?.parse().ok()?;
+        let link_layer = text(folder.join("link_layer"));
+        let rate = text(folder.join("rate"));
+        let gigabits = rate.split([' ', '.']).next()?.parse().unwrap_or(0);
+        let lid = text(folder.join("lid"));
+        let common = Address {
+            device: name.to_string(),
+            port: number,
+            index: 0,
+            kind: GidKind::InfiniBand,
+            gid: Ipv6Addr::UNSPECIFIED,
+            prefix: 64,
+            lid: u16::from_str_radix(lid.trim_start_matches("0x"), 16).unwrap_or(0),
+            gigabits,
+            distance,
+        };
+        Some(Port {
+            device: name.to_string(),
+            number,
+            state: label(folder.join("state")),
+            physical_state: label(folder.join("phys_state")),
+            addresses: read_table(&folder, &common, link_layer == "Ethernet", interfaces),
+            link_layer,
+            gigabits,
+            is_supported: label(device.join("node_type")) == "CA",
+        })
+    };
+    folders(&device.join("ports")).into_iter().filter_map(read_port).collect()
+}
+
+fn read_table(port: &Path, common: &Address, is_roce: bool, own: &[Interface]) -> Vec<Address> {
+    let mut table = Vec::<Address>::new();
+    for index in 0..=u8::MAX {
+        if table.last().is_some_and(|last| index - last.index > LONGEST_GAP) {
+            break;
+        }
+        let Some(gid) = read_gid(port, index) else { continue };
+        let mut address = Address { index, gid, ..common.clone() };
+        if is_roce {
+            let is_v2 = text(port.join(format!("gid_attrs/types/{index}"))).ends_with("v2");
+            address.kind = if is_v2 { GidKind::RoceV2 } else { GidKind::RoceV1 };
+            address.lid = 0;
+            let ip = gid.to_canonical();
+            let net = own.iter().map(|interface| interface.net).find(|net| net.addr() == ip);
+            address.prefix = match ip {
+                IpAddr::V4(_) => 96 + net.map_or(32, |net| net.prefix_len()),
+                IpAddr::V6(_) => net.map_or(64, |net| net.prefix_len()),
+            };
+        }
+        table.push(address);
+    }
+    table
+}
+
+fn read_gid(port: &Path, index: u8) -> Option<Ipv6Addr> {
+    // An unused entry of InfiniBand's still has the subnet's prefix.
+    let is_used = |gid: &Ipv6Addr| gid.to_bits() as u64 != 0;
+    text(port.join(format!("gids/{index}"))).parse().ok().filter(is_used)
+}
+
+/// Compares a device's nearby CPUs, as a mask like `00ff,000000ff`, with this thread's.
+fn distance(nearby: &str) -> u8 {
+    // SAFETY: zeros are an empty set, which the call fills up to the size given.
+    let own = unsafe {
+        let mut own: libc::cpu_set_t = std::mem::zeroed();
+        libc::sched_getaffinity(0, size_of_val(&own), &mut own);
+        own
+    };
+    let digits: Vec<_> = nearby.chars().rev().filter_map(|digit| digit.to_digit(16)).collect();
+    // SAFETY: the numbers are below the size of a set.
+    let cpus = (0..libc::CPU_SETSIZE as usize).filter(|&cpu| unsafe { libc::CPU_ISSET(cpu, &own) });
+    let is_near =
+        |cpu: &usize| digits.get(cpu / 4).is_some_and(|digit| digit >> (cpu % 4) & 1 == 1);
+    match (cpus.clone().filter(is_near).count(), cpus.count()) {
+        (near, all) if near == all => 0,
+        (0, _) if !digits.is_empty() => 2,
+        _ => 1,
+    }
+}
+
+fn folders(parent: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+fn text(file: PathBuf) -> String {
+    fs::read_to_string(file).unwrap_or_default().trim().into()
+}
+
+/// The word of a file like `4: ACTIVE`.
+fn label(file: PathBuf) -> String {
+    text(file).rsplit(": ").next().unwrap_or_default().into()
+}
+
+/// Why a process has no address to offer.
+#[derive(Debug)]
+pub struct Absence {
+    pub why: String,
+    /// The user has asked for something that is not there, and will want to know.
+    pub is_mistake: bool,
+}
+
+impl From<String> for Absence {
+    fn from(why: String) -> Self {
+        Self { why, is_mistake: false }
+    }
+}
+
+/// The addresses of the active ports that the settings allow.
+pub fn choose(ports: &[Port], config: &Config) -> Result<Vec<Address>, Absence> {
+    let list = |word: &dyn Fn(&Port) -> String| {
+        let name = |port: &Port| format!("{}:{} {}", port.device, port.number, word(port));
+        ports.iter().map(name).collect::<Vec<_>>().join(", ")
+    };
+    let states = || list(&|port| if port.is_supported { port.state.clone() } else { OTHER.into() });
+    const OTHER: &str = "is neither InfiniBand nor RoCE";
+    let mut usable: Vec<_> = ports.iter().filter(|it| it.is_active() && it.is_supported).collect();
+    if ports.is_empty() {
+        return Err(String::from("the host has no RDMA device").into());
+    } else if usable.is_empty() {
+        return Err(format!("no RDMA port is active ({})", states()).into());
+    }
+    usable.retain(|port| config.include.is_empty() || port.is_in(&config.include));
+    let is_mistake = usable.is_empty();
+    usable.retain(|port| !port.is_in(&config.exclude));
+    if usable.is_empty() {
+        let (include, exclude) = (config.include.join(","), config.exclude.join(","));
+        let why = format!(
+            "no active RDMA port passes btl_verbs_if_include=\"{include}\" and \
+             btl_verbs_if_exclude=\"{exclude}\"; the ports are {}",
+            states()
+        );
+        return Err(Absence { why, is_mistake });
+    }
+    let is_allowed = |address: &&Address| match config.gid_index {
+        Some(index) => u32::from(address.index) == index,
+        None => address.kind != GidKind::InfiniBand || address.index == 0,
+    };
+    let chosen: Vec<_> =
+        usable.iter().flat_map(|port| &port.addresses).filter(is_allowed).cloned().collect();
+    match config.gid_index {
+        _ if !chosen.is_empty() => Ok(chosen),
+        None => Err(String::from("no active RDMA port has a GID; give one an IP address").into()),
+        Some(index) => {
+            let indexes = |port: &Port| {
+                let indexes: Vec<_> = port.addresses.iter().map(|it| it.index).collect();
+                format!("has {indexes:?}")
+            };
+            let why = format!(
+                "btl_verbs_gid_index is {index}, but no active port has a GID at that index ({}); \
+                 leave the setting out, and a GID is chosen",
+                list(&indexes)
+            );
+            Err(Absence { why, is_mistake: true })
+        }
+    }
+}
+
+impl Address {
+    /// Whether the port's table still has this entry.
+    pub fn is_current(&self) -> bool {
+        let port = Path::new(DEVICES).join(format!("{}/ports/{}", self.device, self.port));
+        read_gid(&port, self.index) == Some(self.gid)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} port {} GID {} (", self.device, self.port, self.index)?;
+        match self.kind {
+            GidKind::InfiniBand => write!(f, "InfiniBand, {}, LID {})", self.gid, self.lid),
+            GidKind::RoceV1 => write!(f, "RoCE v1, {})", self.gid.to_canonical()),
+            GidKind::RoceV2 => write!(f, "RoCE v2, {})", self.gid.to_canonical()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A two-port adapter as sysfs shows it: RoCE with a hole in its table, and idle InfiniBand.
+    fn adapter(test: &str) -> Vec<Port> {
+        let root = std::env::temp_dir().join(format!("candor-{test}-{}", std::process::id()));
+        let device = root.join("mlx5_0");
+        for (file, text) in [
+            ("node_type", "1: CA"),
+            ("ports/1/state", "4: ACTIVE"),
+            ("ports/1/link_layer", "Ethernet"),
+            ("ports/1/rate", "100 Gb/sec (4X EDR)"),
+            ("ports/1/gids/0", "fe80:0000:0000:0000:0000:00ff:fe00:0001"),
+            ("ports/1/gid_attrs/types/0", "IB/RoCE v1"),
+            ("ports/1/gids/1", "0000:0000:0000:0000:0000:0000:0000:0000"),
+            ("ports/1/gids/3", "0000:0000:0000:0000:0000:ffff:0a01:0005"),
+            ("ports/1/gid_attrs/types/3", "RoCE v2"),
+            ("ports/2/state", "2: INIT"),
+            ("ports/2/link_layer", "InfiniBand"),
+            ("ports/2/rate", "2.5 Gb/sec (1X SDR)"),
+            ("ports/2/lid", "0x1f"),
+            ("ports/2/gids/0", "fe80:0000:0000:0000:0002:c903:0000:0001"),
+            ("ports/2/gids/1", "fe80:0000:0000:0000:0000:0000:0000:0000"),
+        ] {
+            let path = device.join(file);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, format!("{text}\n")).unwrap();
+        }
+        let ports = read_device(&device, &interfaces::tests::host(&[("eth0", "10.1.0.5/16")]));
+        fs::remove_dir_all(root).unwrap();
+        ports
+    }
+
+    #[test]
+    fn tables_are_read_past_their_holes() {
+        let ports = adapter("tables");
+        let all = ports.iter().flat_map(|port| &port.addresses);
+        let all: Vec<_> = all.map(|it| format!("{it} /{} {}", it.prefix, it.gigabits)).collect();
+        assert_eq!(
+            all,
+            [
+                "mlx5_0 port 1 GID 0 (RoCE v1, fe80::ff:fe00:1) /64 100",
+                "mlx5_0 port 1 GID 3 (RoCE v2, 10.1.0.5) /112 100",
+                "mlx5_0 port 2 GID 0 (InfiniBand, fe80::2:c903:0:1, LID 31) /64 2",
+            ]
+        );
+    }
+
+    #[test]
+    fn settings_that_leave_nothing_are_explained() {
+        let ports = adapter("settings");
+        let with = |include: &str, exclude: &str, gid_index| {
+            let list = |text: &str| text.split_terminator(',').map(String::from).collect();
+            let (include, exclude) = (list(include), list(exclude));
+            choose(&ports, &Config { include, exclude, gid_index, ..Config::default() })
+        };
+        assert_eq!(with("mlx5*", "mlx5_0:2", None).unwrap().len(), 2);
+        assert_eq!(with("mlx5_0:1", "", Some(3)).unwrap().len(), 1);
+        assert!(!with("", "mlx5_0", None).unwrap_err().is_mistake);
+        let idle = with("mlx5_0:2", "", None).unwrap_err();
+        assert!(idle.is_mistake && idle.why.contains("mlx5_0:2 INIT"), "{idle:?}");
+        let hole = with("", "", Some(1)).unwrap_err();
+        assert!(hole.is_mistake && hole.why.contains("mlx5_0:1 has [0, 3]"), "{hole:?}");
+    }
+}

@@ -1,0 +1,148 @@
+//! An adapter in use, with the buffers that all connections through it share.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::device::{BATCH, Device, Region};
+use super::explain;
+use super::ffi::{self, Sge};
+use super::frame::FRAME;
+use super::queue_pair::Remote;
+
+/// Marks the id of a receive, whose other bits number its buffer.
+pub const RECEIVE: u64 = 1 << 63;
+const MOST_RECEIVES: usize = 512;
+const FEWEST_RECEIVES: usize = 16;
+pub const COMPLETIONS: usize = 8192;
+/// Send buffers are registered as needed in up to this many batches, to as many as for receives.
+const SEND_BATCHES: usize = 8;
+const PAGE: usize = 4096;
+
+#[derive(Clone)]
+#[repr(align(4096))]
+struct Page(#[expect(dead_code, reason = "only the address is used")] [u8; PAGE]);
+
+/// Registered memory of our own.
+struct Pinned {
+    region: Region,
+    start: u64,
+    /// Dropped after the region.
+    _pages: Vec<Page>,
+}
+
+impl Pinned {
+    fn new(device: &Arc<Device>, len: usize, access: u32) -> Result<Self, String> {
+        let mut pages = vec![Page([0; PAGE]); len.div_ceil(PAGE)];
+        let start = pages.as_mut_ptr() as u64;
+        // SAFETY: the pages outlive the region, and are only reached by address from here on.
+        let region =
+            unsafe { Region::new(device, start, len, access | ffi::ACCESS_LOCAL_WRITE) }
+                .map_err(|error| explain::refusal(&device.name, "register its buffers", &error))?;
+        Ok(Self { region, start, _pages: pages })
+    }
+
+    fn frame(&self, index: usize) -> Sge {
+        self.region.piece(self.start + (index * FRAME) as u64, FRAME)
+    }
+}
+
+pub struct Rail {
+    pub device: Arc<Device>,
+    receives: Pinned,
+    receive_count: usize,
+    sends: Vec<Pinned>,
+    most_batches: usize,
+    free: Vec<Sge>,
+    /// What a new connection reads and writes to prove itself. Its contents mean nothing.
+    probe: Pinned,
+    /// How many more requests may ask for a completion before the queue could overflow.
+    pub spare_completions: usize,
+    /// The latest changes of the device's ports, each with its number.
+    pub changes: Vec<(u8, Instant, String)>,
+    /// Why the device is of no more use.
+    pub fault: Option<String>,
+}
+
+impl Rail {
+    pub fn open(name: &str) -> Result<Self, String> {
+        // A quarter of a limit goes to receives, a quarter to sends, and the rest to queues.
+        let affordable = explain::memlock().map_or(usize::MAX, |limit| limit as usize / 4 / FRAME);
+        let receive_count = affordable.clamp(FEWEST_RECEIVES, MOST_RECEIVES);
+        let completions = COMPLETIONS.min(16 * receive_count);
+        let device = Device::open(name, completions, receive_count)?;
+        let receive_count = receive_count.min(device.limits.max_srq_wr as usize);
+        let probe_access = ffi::ACCESS_REMOTE_READ | ffi::ACCESS_REMOTE_WRITE;
+        let mut rail = Self {
+            receives: Pinned::new(&device, receive_count * FRAME, 0)?,
+            receive_count,
+            sends: Vec::new(),
+            most_batches: SEND_BATCHES,
+            free: Vec::new(),
+            probe: Pinned::new(&device, FRAME, probe_access)?,
+            // The other half is for receives, and for what a failing connection flushes.
+            spare_completions: completions.min(device.limits.max_cqe as usize) / 2,
+            changes: Vec::new(),
+            fault: None,
+            device,
+        };
+        rail.add_send_buffers()?;
+        let ids: Vec<_> = (0..receive_count as u64).map(|index| RECEIVE | index).collect();
+        (ids.chunks(BATCH).try_for_each(|ids| rail.post_receives(ids)))
+            .map_err(|error| explain::refusal(name, "take its buffers", &error))?;
+        Ok(rail)
+    }
+
+    /// How many frames one peer may have on their way here.
+    pub fn window(&self) -> u16 {
+        (self.receive_count / 4).max(2) as u16
+    }
+
+    /// The memory for a proof, as this end and as the other names it.
+    pub fn probe(&self) -> (Sge, Remote) {
+        (self.probe.frame(0), Remote { address: self.probe.start, key: self.probe.region.rkey })
+    }
+
+    #[inline]
+    pub fn receive_buffer(&self, id: u64) -> Sge {
+        self.receives.frame((id & !RECEIVE) as usize)
+    }
+
+    /// Gives the adapter buffers that nobody reads any more.
+    #[inline]
+    pub fn post_receives(&self, ids: &[u64]) -> io::Result<()> {
+        // SAFETY: they stay registered while the rail lives, and are read only after a completion.
+        unsafe { self.device.post_receives(ids.iter().map(|&id| (id, self.receive_buffer(id)))) }
+    }
+
+    /// The last quarter goes only to connections that hold none, so that a few peers that are not
+    /// receiving cannot hold up the others.
+    #[inline]
+    pub fn take_buffer(&mut self, holds_some: bool) -> Option<Sge> {
+        let reserve = if holds_some { self.batch() * self.sends.len() / 4 } else { 0 };
+        if self.free.len() <= reserve
+            && (self.sends.len() == self.most_batches || self.add_send_buffers().is_err())
+        {
+            self.most_batches = self.sends.len();
+            return None;
+        }
+        self.free.pop()
+    }
+
+    #[inline]
+    pub fn return_buffer(&mut self, buffer: Sge) {
+        self.free.push(buffer);
+    }
+
+    fn batch(&self) -> usize {
+        self.receive_count.div_ceil(SEND_BATCHES)
+    }
+
+    #[cold]
+    fn add_send_buffers(&mut self) -> Result<(), String> {
+        let batch = Pinned::new(&self.device, self.batch() * FRAME, 0)?;
+        self.free.extend((0..self.batch()).map(|index| batch.frame(index)));
+        self.sends.push(batch);
+        Ok(())
+    }
+}
