@@ -5,13 +5,18 @@ use std::process::ExitCode;
 
 use candor_job::{AGENT_FLAG, Seating};
 use candor_mpirun::binding::Binding;
-use candor_mpirun::planning;
+use candor_mpirun::{doctor, planning};
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     if arguments == [AGENT_FLAG] {
         // SAFETY: no thread has been started.
         return unsafe { candor_job::serve_remotely(seat) }.into();
+    }
+    if let [flag, task] = &arguments[..]
+        && flag == doctor::RANK_FLAG
+    {
+        return doctor::act_as_rank(task);
     }
     match planning::interpret(arguments) {
         // SAFETY: planning leaves no thread behind.

@@ -53,6 +53,7 @@ pub struct CommandLine {
 pub enum Errand {
     #[default]
     Launch,
+    Doctor,
     DryRun,
     Help,
     Version,

@@ -24,6 +24,7 @@ use command_line::{CommandLine, Errand};
 use planner::Remarks;
 use surroundings::Surroundings;
 
+use crate::doctor;
 use crate::plan::{MAX_RANKS, Plan};
 
 /// A sentence for the user: the cause, and what to do about it.
@@ -34,12 +35,7 @@ const USAGE_STATUS: u8 = 2;
 /// Reads `mpirun`'s arguments. Anything but a launch is done here, and only its status is left.
 pub fn interpret(arguments: Vec<OsString>) -> ControlFlow<ExitCode, Plan> {
     match carry_out(arguments) {
-        Ok(ControlFlow::Continue(plan)) => ControlFlow::Continue(plan),
-        Ok(ControlFlow::Break(text)) => {
-            // A reader that has seen enough, such as `head`, is no failure.
-            let _ = std::io::stdout().write_all(text.as_bytes());
-            ControlFlow::Break(ExitCode::SUCCESS)
-        }
+        Ok(flow) => flow,
         Err(sentence) => {
             eprintln!("candor: {sentence}");
             ControlFlow::Break(USAGE_STATUS.into())
@@ -47,8 +43,8 @@ pub fn interpret(arguments: Vec<OsString>) -> ControlFlow<ExitCode, Plan> {
     }
 }
 
-fn carry_out(arguments: Vec<OsString>) -> Result<ControlFlow<String, Plan>> {
-    let line = CommandLine::parse(arguments)?;
+fn carry_out(arguments: Vec<OsString>) -> Result<ControlFlow<ExitCode, Plan>> {
+    let line = CommandLine::parse(arguments.clone())?;
     let text = match line.errand {
         Errand::Help => describe::HELP.into(),
         Errand::Version => describe::version(),
@@ -62,6 +58,7 @@ fn carry_out(arguments: Vec<OsString>) -> Result<ControlFlow<String, Plan>> {
         Errand::Settings => describe::settings(&planner::settings(&line, &Surroundings::here())?.0),
         Errand::Environment => describe::environment()?,
         Errand::DryRun => describe::placement(&plan_aloud(&line)?)?,
+        Errand::Doctor => return consult_doctor(&line, arguments).map(ControlFlow::Break),
         Errand::Launch => {
             let plan = plan_aloud(&line)?;
             if line.show_placement {
@@ -70,7 +67,25 @@ fn carry_out(arguments: Vec<OsString>) -> Result<ControlFlow<String, Plan>> {
             return Ok(ControlFlow::Continue(plan));
         }
     };
-    Ok(ControlFlow::Break(text))
+    // A reader that has seen enough, such as `head`, is no failure.
+    let _ = std::io::stdout().write_all(text.as_bytes());
+    Ok(ControlFlow::Break(ExitCode::SUCCESS))
+}
+
+fn consult_doctor(line: &CommandLine, mut options: Vec<OsString>) -> Result<ExitCode> {
+    options.retain(|option| option != "--doctor" && option != "-doctor");
+    let additions = doctor::ONE_PER_HOST.into_iter().chain(["mpirun"]).map(OsString::from);
+    let survey = CommandLine::parse(options.iter().cloned().chain(additions).collect())?;
+    if !line.programs.is_empty() || line.current.count.is_some() || survey.errand != Errand::Launch
+    {
+        return Err("--doctor starts ranks of its own; give it only hosts and settings, as in \
+                    `mpirun --doctor -H a,b`"
+            .into());
+    }
+    doctor::examine(
+        options,
+        &planner::plan(&survey, &Surroundings::here(), &mut Remarks::default())?,
+    )
 }
 
 fn plan_aloud(line: &CommandLine) -> Result<Plan> {

@@ -43,6 +43,7 @@ options! { o;
         }
     },
     "print-env" => o.line.errand = Errand::Environment,
+    "doctor" => o.line.errand = Errand::Doctor,
     "dry-run" | "do-not-launch" => o.line.errand = Errand::DryRun,
 
     "n" | "np" | "c" => o.line.current.count = Some(o.arguments.count()?),
