@@ -2,6 +2,8 @@
 # make run                  build a small C program and run it on four ranks
 # make test                 run every test
 # make test-hwloc           test the launcher's hwloc feature, which needs libhwloc-dev
+# make test-rdma            test InfiniBand and RoCE in an emulated guest; see docs/rdma.md
+# make test-verbs-reference test against the ibverbs crate, which takes minutes to build
 # make lint                 check the formatting and run clippy
 #
 # PROFILE=dev builds sooner and runs slower. DESTDIR stages an installation for a package.
@@ -27,7 +29,7 @@ left_out := candor-tests $(addprefix candor-abi-,$(filter-out $(ABIS),mpich open
 mpich_names := libmpi.so $(addsuffix .so.12,libmpi libmpich libmpifort libmpichfort libmpicxx libmpichcxx)
 openmpi_names := $(addsuffix .so.40,libmpi libmpi_mpifh libmpi_usempif08 libmpi_usempi_ignore_tkr libmpi_cxx)
 
-.PHONY: build install run test test-hwloc lint clean
+.PHONY: build install run test test-hwloc test-rdma test-verbs-reference lint clean
 
 build:
 	$(CARGO) build --profile $(PROFILE) --workspace $(addprefix --exclude ,$(left_out)) --features "$(FEATURES)"
@@ -65,6 +67,14 @@ test:
 
 test-hwloc:
 	$(CARGO) test -p candor-mpirun --features hwloc --lib binding
+
+RDMA_GROUPS ?= paths faults programs
+test-rdma:
+	$(MAKE) --silent install PREFIX="$(demo)" DESTDIR=
+	tests/rdma/run "$(demo)" $(RDMA_GROUPS)
+
+test-verbs-reference:
+	CARGO="$(CARGO)" tests/rdma/reference
 
 lint:
 	$(CARGO) fmt --all --check
