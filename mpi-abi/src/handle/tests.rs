@@ -70,7 +70,8 @@ fn predefined_handles_survive_every_abi() {
 #[test]
 fn a_full_table_refuses_more_until_one_is_freed() {
     test_kind!(Plenty like Comm);
-    let last = (0..Table::<Plenty>::CAPACITY).map(|n| Handle::<Plenty>::insert(n).unwrap()).last();
+    let last = (0..Table::<Plenty>::CAPACITY)
+        .fold(None, |_, n| Some(Handle::<Plenty>::insert(n).unwrap()));
     assert_eq!(Handle::<Plenty>::insert(0).err().map(|error| error.class()), Some(Class::NoMem));
     assert_survives_every_abi(last.unwrap());
     assert_eq!(last.unwrap().remove(), Ok(Table::<Plenty>::CAPACITY - 1));
