@@ -27,7 +27,7 @@ impl Model {
     /// Lets one rank take a step, or one packet arrive. Says whether that was possible.
     fn advance(&mut self, choice: usize) -> bool {
         let size = self.scripts.len();
-        let (rank, is_delivery) = (choice / 2 % size, choice % 2 == 0);
+        let (rank, is_delivery) = (choice / 2 % size, choice.is_multiple_of(2));
         if is_delivery {
             let Some(at) = self.in_flight.iter().position(|&(_, to)| to == rank) else {
                 return false;
