@@ -57,7 +57,7 @@ install: build
 	    ln -sf candor-mpi.pc "$(root)/lib/pkgconfig/$$name.pc"; done
 
 run:
-	$(MAKE) --silent install PREFIX="$(demo)" DESTDIR=
+	$(MAKE) --silent install PREFIX="$(demo)" DESTDIR= ABIS=standard
 	"$(demo)/bin/mpicc" -o "$(demo)/pi" examples/pi.c
 	"$(demo)/bin/mpirun" -n 4 "$(demo)/pi"
 
