@@ -64,7 +64,7 @@ impl Combine<'_> {
 }
 
 impl<'a, C: Channel> Team<'a, C> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start_send(&self, to: usize, data: &Buffer) -> Result<Sending<'a, C>> {
         let request = self.channel.start_send(self.member(to), data, self.terms.signature)?;
         Ok(Sending { channel: self.channel, request })
@@ -135,7 +135,14 @@ impl<'a, C: Channel> Team<'a, C> {
             let sending = Some(Sending { channel: self.channel, request });
             return now(apart(|| self.combine_from_copy(partner, combine, sending)));
         }
-        let status = now(self.channel.recv(member, combine.into, signature, combine.fold()))?;
+        self.recv_folding_now(partner, combine)
+    }
+
+    /// [`recv_combining`](Self::recv_combining), for a predefined operator on a blocking channel.
+    #[inline(always)]
+    pub(crate) fn recv_folding_now(&self, from: usize, combine: Combine<'_>) -> Result<()> {
+        let (from, signature) = (self.member(from), self.terms.signature);
+        let status = now(self.channel.recv(from, combine.into, signature, combine.fold()))?;
         self.check(&status, combine.into.len())
     }
 

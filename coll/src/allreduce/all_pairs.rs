@@ -27,6 +27,8 @@ pub(super) async fn all_pairs<C: Channel>(
     for rank in 1..team.size {
         if rank == team.rank {
             reduction.combine(output, own, output)?;
+        } else if C::BLOCKS && reduction.as_predefined().is_some() {
+            team.recv_folding_now(rank, operands.onto(output, false))?;
         } else {
             team.recv_combining(rank, operands.onto(output, false)).await?;
         }
