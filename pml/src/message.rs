@@ -160,7 +160,7 @@ impl<'a> Incoming<'a> {
 pub struct Fold {
     /// Takes any alignment, and an `out` that equals either input.
     pub kernel: unsafe fn(left: *const u8, right: *const u8, out: *mut u8, bytes: usize),
-    /// The kernel is given whole elements of this size.
+    /// The kernel is given whole elements of this size, which fits any transport's packet.
     pub element: usize,
     pub operand: *const u8,
     pub incoming_is_left: bool,

@@ -92,7 +92,22 @@ impl<T: Transport> Engine<T> {
                 self.read_directly(pair, target, start..end);
             }
         } else {
-            self.state.tell(from, Control::Demand { send, receive, start: 0, end: wanted });
+            self.demand_all(pair);
+        }
+    }
+
+    /// Other messages come between a long one's packets, so no packet may end within an element
+    /// that is to be folded. Where the sender's own cuts would, each packet is demanded by itself.
+    fn demand_all(&mut self, Pair { from, send, receive, .. }: Pair) {
+        let request = &self.state.requests[receive];
+        let (wanted, most) = (request.wanted, self.transport.capabilities(from).bulk_packet);
+        let step = match request.fold.map_or(0, |fold| most % fold.element) {
+            0 => wanted,
+            excess => most - excess,
+        };
+        for start in (0..wanted).step_by(step) {
+            let end = wanted.min(start + step);
+            self.state.tell(from, Control::Demand { send, receive, start, end });
         }
     }
 
