@@ -110,7 +110,8 @@ pub struct Capabilities {
     pub eager_limit: usize,
     /// From this size on, [`DirectAccess`] beats packets.
     pub direct_from: usize,
-    /// The best size for the packets of a long message. It is fixed once a packet has arrived.
+    /// The best size for the packets of a long message. It is fixed once a packet has arrived,
+    /// and the same at both ends.
     pub bulk_packet: usize,
 }
 

@@ -16,7 +16,7 @@ pub enum Level {
 
 impl Level {
     /// Each level's own name comes before its synonyms.
-    pub const NAMES: [(&str, Level); 14] = [
+    pub const NAMES: [(&str, Level); 15] = [
         ("hwthread", Level::Thread),
         ("core", Level::Core),
         ("l1cache", Level::L1),
@@ -25,6 +25,7 @@ impl Level {
         ("numa", Level::Numa),
         ("package", Level::Package),
         ("thread", Level::Thread),
+        ("hwt", Level::Thread),
         ("l1", Level::L1),
         ("l2", Level::L2),
         ("l3", Level::L3),

@@ -57,7 +57,7 @@ options! { o;
 
     "ppn" | "perhost" | "grr" => o.line.ranks_per_host = Some(o.arguments.count()?),
     "rr" => o.line.ranks_per_host = Some(1),
-    "map-by" => o.line.map_by(&o.arguments.text()?)?,
+    "map-by" => o.map_by()?,
     "N" | "npernode" => o.line.most_per_host = Some(o.arguments.count()?),
     "npersocket" => o.line.map_by(&format!("ppr:{}:package", o.arguments.count()?))?,
     "pernode" => o.line.most_per_host = Some(1),
@@ -71,7 +71,9 @@ options! { o;
     "use-hwthread-cpus" => o.line.map_by("hwtcpus")?,
     "cpus-per-proc" | "cpus-per-rank" => o.line.map_by(&format!("pe={}", o.arguments.count()?))?,
     "rank-by" => o.line.ranking = Some(Ranking::parse(&o.arguments.text()?)?),
-    "display-map" | "display-allocation" | "print-rank-map" => o.line.show_placement = true,
+    "display-map" | "display-devel-map" | "display-allocation" | "print-rank-map" => {
+        o.line.show_placement = true
+    },
     "display" => o.display()?,
 
     "bind-to" | "binding" => o.bind_to()?,
@@ -131,7 +133,7 @@ options! { o;
     "allow-run-as-root" | "noprefix" | "quiet" | "q" | "ordered-output" | "print-all-exitcodes"
     | "report-state-on-timeout" | "get-stack-traces" | "disable-hostname-propagation"
     | "enable-hostname-propagation" | "disable-x" | "leave-session-attached" | "debug-daemons"
-    | "report-child-jobs-separately" => o.line.ignored.push(o.name.into()),
+    | "report-child-jobs-separately" | "display-topo" => o.line.ignored.push(o.name.into()),
     "arch" | "soft" | "membind" | "topolib" | "demux" | "rmk" | "localhost" | "tmpdir"
     | "nameserver" | "ompi-server" | "runtime-options" | "memory-alloc-kinds" => {
         o.line.ignored.push(format!("{} {}", o.name, o.arguments.text()?))
@@ -180,6 +182,17 @@ impl Use<'_> {
         let exports = if programs.is_empty() { exports } else { &mut current.exports };
         exports.push(Export::parse(self.arguments.raw()?)?);
         Ok(())
+    }
+
+    /// Open MPI 5 writes `--cpu-list 0,2` as the qualifier `pe-list=0,2`, whose commas are its own.
+    fn map_by(&mut self) -> Result<()> {
+        let text = self.arguments.text()?.to_ascii_lowercase();
+        let Some((before, rest)) = text.split_once("pe-list=") else {
+            return self.line.map_by(&text);
+        };
+        let (cpus, after) = rest.split_once(':').unwrap_or((rest, ""));
+        self.line.cpu_set = Some(cpus.parse()?);
+        self.line.map_by(&format!("{before}{after}"))
     }
 
     fn bind_to(&mut self) -> Result<()> {

@@ -233,3 +233,11 @@ fn the_help_names_only_real_options_and_the_manual_names_all() {
         assert!(manual.iter().any(|word| word.trim_start_matches('-') == *name), "{name}");
     }
 }
+
+#[test]
+fn a_list_of_cpus_may_qualify_the_mapping() {
+    let parse = |line: &str| CommandLine::parse(line.split(' ').map(Into::into).collect()).unwrap();
+    let line = parse("--map-by node:PE-LIST=0,2-3:ordered --bind-to hwt app");
+    assert_eq!(line.cpu_set, parse("--cpu-list 0,2-3 app").cpu_set);
+    assert_eq!(line.mappings, ["node:ordered"]);
+}

@@ -47,6 +47,10 @@ pub struct Given {
     pub ignored: Vec<String>,
     /// A sentence for each ignored name that looks like a slip of the keyboard.
     pub warnings: Vec<String>,
+    /// The value of `btl`, if it was given in Open MPI's way.
+    open_mpi_btl: Option<Transports>,
+    /// `pml` names a layer of Open MPI that has transports of its own.
+    has_other_pml: bool,
 }
 
 impl Setting {
@@ -109,7 +113,27 @@ impl Settings {
         self.give("--mca ", name, value, given)
     }
 
+    /// Scripts pair `pml ucx` with a `btl` that rules out everything, since UCX does not heed it.
     fn give(
+        &mut self,
+        prefix: &str,
+        name: &str,
+        value: &str,
+        given: &mut Given,
+    ) -> Result<(), BadValue> {
+        self.assign(prefix, name, value, given)?;
+        match name.to_ascii_lowercase().as_str() {
+            "btl" => given.open_mpi_btl = (prefix != OUR_PREFIX).then_some(self.btl),
+            "pml" => given.has_other_pml = matches!(value.trim(), "ucx" | "cm" | "yalla" | "^ob1"),
+            _ => {}
+        }
+        if let Some(btl) = given.open_mpi_btl {
+            self.btl = if given.has_other_pml { Self::default().btl } else { btl };
+        }
+        Ok(())
+    }
+
+    fn assign(
         &mut self,
         prefix: &str,
         name: &str,
@@ -190,6 +214,17 @@ mod tests {
         assert_eq!(settings.remote_shell, "rsh");
         assert!(!settings.single_copy && !settings.check);
         assert_eq!(given.known.len(), 3);
+    }
+
+    #[test]
+    fn a_btl_that_the_chosen_pml_would_not_heed_has_no_effect() {
+        let btl_after = |variables: &[_]| read(variables).unwrap().0.btl;
+        let (ucx, ob1) = (("OMPI_MCA_pml", "ucx"), ("OMPI_MCA_pml", "ob1"));
+        let nothing = ("OMPI_MCA_btl", "^vader,tcp,openib,uct");
+        assert_eq!(btl_after(&[ucx, nothing]), Settings::default().btl);
+        assert_eq!(btl_after(&[nothing, ucx]), Settings::default().btl);
+        assert!(!btl_after(&[ucx, nothing, ob1]).tcp);
+        assert!(!btl_after(&[ucx, nothing, ("CANDOR_BTL", "tcp")]).sm);
     }
 
     #[test]
