@@ -161,5 +161,17 @@ int main(void) {
     cancel_and_free();
     generalized();
     MPI_Request_free(&requests[INACTIVE_AT]);
-    return check_finalize();
+
+    /* MPI_Finalize ends a long message that neither side waits for. */
+    static char sent[4 << 20], received[sizeof sent];
+    memset(sent, 7, sizeof sent);
+    if (world_size <= 2) {
+        MPI_Irecv(received, sizeof sent, MPI_BYTE, peer, 98, WORLD, &requests[0]);
+        MPI_Isend(sent, sizeof sent, MPI_BYTE, peer, 98, WORLD, &requests[1]);
+        MPI_Request_free(&requests[0]);
+        MPI_Request_free(&requests[1]);
+    }
+    CHECK_EQ(MPI_Finalize(), MPI_SUCCESS);
+    CHECK(world_size > 2 || memcmp(sent, received, sizeof sent) == 0);
+    return check_passed();
 }

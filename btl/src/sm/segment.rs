@@ -50,6 +50,9 @@ impl Segment {
         let pools = (rings + slots * slots * ring_size).next_multiple_of(PAGE);
         let size = pools + slots * POOL;
 
+        if size as u64 > file_size_limit() {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
         let file = File::from(fd);
         file.set_len(size as u64)?;
         let (access, sharing) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED);
@@ -101,6 +104,14 @@ impl Drop for Segment {
         // SAFETY: bells borrow the segment, and the makers of rings promised not to outlive it.
         unsafe { libc::munmap(self.base.cast(), self.size) };
     }
+}
+
+/// Growing a file past it, even one in memory, raises SIGXFSZ.
+fn file_size_limit() -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the call fills in a valid structure.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    limit.rlim_cur
 }
 
 #[inline]

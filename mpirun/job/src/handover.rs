@@ -93,7 +93,7 @@ fn socket_name(address: u64) -> String {
 }
 
 /// The lesser of the host's memory with swap, and the limit on a file's size.
-fn largest_file() -> u64 {
+pub(crate) fn largest_file() -> u64 {
     // SAFETY: zeros are valid for both structures, which the calls fill.
     let (host, limit) = unsafe {
         let (mut host, mut limit) = std::mem::zeroed::<(libc::sysinfo, libc::rlimit)>();

@@ -13,7 +13,7 @@ use candor_btl::{Access, Peer, Transport};
 use crate::engine::{Engine, Shortcut};
 use crate::matching::Message;
 use crate::message::{Context, Incoming, Outgoing, Pattern, Status};
-use crate::request::{Request, RequestId};
+use crate::request::{Request, RequestId, Role};
 use crate::{Buffer, Result};
 pub use inspect::{Direction, Inspection, Observer, Operation, Traffic, Unreceived};
 use lock::Lock;
@@ -224,8 +224,27 @@ impl<T: Transport> Endpoint<T> {
         self.inner.lock().engine.state.requests.release(id);
     }
 
-    /// Gives up on a send or receive, which then leaves its buffer alone. It waits only for a
-    /// message that has begun to arrive.
+    /// Whether a released send or receive has yet to end.
+    pub fn has_released(&self) -> bool {
+        self.any_request(|request| request.released && request.role != Role::Task)
+    }
+
+    /// Waits for the released receives that a message has matched.
+    pub fn finish_released_receives(&self) {
+        let is_arriving = |request: &Request| {
+            request.released && request.role == Role::Receive && !request.is_posted()
+        };
+        self.progress();
+        let awaited = Awaited::Messages("the data of receives whose requests were freed");
+        self.wait_until(awaited, || (!self.any_request(is_arriving)).then_some(()));
+    }
+
+    fn any_request(&self, test: impl Fn(&Request) -> bool) -> bool {
+        self.inner.lock().engine.state.requests.iter().any(|(_, request)| test(request))
+    }
+
+    /// Gives up on a send or receive, which then needs its buffer no more. It waits only for a
+    /// message that has begun to arrive. A neighbour that knows a send's address may still read it.
     #[cold]
     pub fn abandon(&self, id: RequestId) {
         if !self.inner.lock().engine.state.abandon(id) {

@@ -58,8 +58,9 @@ impl Runtime {
             ));
         }
         let me = ProcessId { job: job.id(), rank: job.rank() };
+        // The others cannot go on without this rank, and the launcher says a shared cause only once.
         let mut network = Network::open(network_setup(&job, me))
-            .map_err(|why| error!(Other, "cannot open the transports: {why}"))?;
+            .unwrap_or_else(|why| job.abort(1, &format!("cannot open the transports: {why}")));
 
         let mut card = network.card();
         card.push(job.crowded().into());
@@ -192,7 +193,14 @@ impl Runtime {
     pub fn finalize(&'static self) -> Result<()> {
         self.send_buffer.detach(&self.endpoint);
         // Not on the world, where it would meet a collective that this rank has skipped.
-        self.predefined(Predefined::Job, self.everyone.clone(), "the whole job").barrier()?;
+        let job = self.predefined(Predefined::Job, self.everyone.clone(), "the whole job");
+        let mut has_freed = vec![0; self.everyone.size() as usize];
+        job.allgather_bytes(&[self.endpoint.has_released().into()], &mut has_freed)?;
+        // Nobody has waited for a message whose two requests were both freed.
+        if has_freed.contains(&1) {
+            self.endpoint.finish_released_receives();
+            job.barrier()?;
+        }
         self.endpoint.flush();
         let outcome = self.check_unreceived();
         self.endpoint.with_transport(Network::close);

@@ -95,6 +95,35 @@ fn a_program_that_cannot_start_gives_one_line() {
 }
 
 #[test]
+fn a_missing_library_is_named_once() {
+    let program = Program::build("launch/endings.c");
+    let mut image = std::fs::read(&program.path).unwrap();
+    let name = image.windows(10).position(|bytes| bytes == b"libmpi_abi").unwrap();
+    image[name..][..10].copy_from_slice(b"libmissing");
+    let draft = program.folder.join("draft");
+    std::fs::write(&draft, image).unwrap();
+    // Through `cp`, for the same reason as in `write_script`.
+    run(command("cp").args([&draft, &program.path])).assert_succeeded();
+    let outcome = program.run(4, &[], &[]);
+    assert_ending(&outcome, 127, &["exited with status 127"]);
+    assert_eq!(outcome.stderr.matches("libmissing").count(), 1, "{outcome}");
+}
+
+#[test]
+fn a_small_file_size_limit_is_named() {
+    let program = Program::build("launch/endings.c");
+    let job = |blocks: u32| {
+        let mut shell = command("sh");
+        shell.args(["-c", &format!(r#"ulimit -f {blocks}; exec "$0" -n 4 "$1" none"#)]);
+        run(shell.arg(tool("mpirun").get_program()).arg(&program.path))
+    };
+    job(8).assert_failed().assert_says(&["status board", "ulimit -f"]);
+    let outcome = job(4096);
+    assert_ending(&outcome, 1, &["cannot map shared memory"]);
+    assert_eq!(outcome.stderr.matches("ulimit -f").count(), 1, "{outcome}");
+}
+
+#[test]
 fn too_many_ranks_for_one_host_are_refused_before_any_starts() {
     let outcome = run(&mut shell_job("-n 100000", "echo started"));
     assert_ending(&outcome, 1, &["100000 ranks", "limit of 8192"]);

@@ -27,6 +27,8 @@ pub(super) struct Console {
     in_mid_line: BTreeSet<Writer>,
     /// Bytes that each host has not been given credit for.
     owed: BTreeMap<HostId, usize>,
+    /// Each complaint of the dynamic loader, with the rank whose copy of it was shown.
+    complaints: BTreeMap<Vec<u8>, RankId>,
 }
 
 struct Sink {
@@ -69,8 +71,9 @@ impl Console {
             open("standard error", libc::STDERR_FILENO)?,
         ];
         sinks.dedup_by_key(|sink| sink.file.metadata().ok().map(|file| (file.dev(), file.ino())));
-        let (file_sinks, in_mid_line, owed) = Default::default();
-        Ok(Self { options, errors_sink: sinks.len() - 1, sinks, file_sinks, in_mid_line, owed })
+        let (file_sinks, in_mid_line, owed, complaints) = Default::default();
+        let errors_sink = sinks.len() - 1;
+        Ok(Self { options, errors_sink, sinks, file_sinks, in_mid_line, owed, complaints })
     }
 
     /// Creates the output files of the first world, given each rank's host.
@@ -110,7 +113,8 @@ impl Console {
         let labelled = self.label(writer, host_name, bytes);
         let file = self.file_sinks.get(&writer).copied();
         let terminal = if writer.1 == Stream::Errors { self.errors_sink } else { 0 };
-        let terminal = (file.is_none() || self.options.copy_to_terminal).then_some(terminal);
+        let is_shown = file.is_none() || self.options.copy_to_terminal;
+        let terminal = (is_shown && !self.repeats_complaint(writer, bytes)).then_some(terminal);
         for sink in file.into_iter().chain(terminal) {
             let lines = &mut self.sinks[sink].lines;
             match labelled.as_deref().unwrap_or(bytes) {
@@ -118,6 +122,20 @@ impl Console {
                 text => lines.write(writer, text, Instant::now()),
             }
         }
+    }
+
+    /// A program that lacks a library cannot start, and the loader says so in one write for each rank.
+    fn repeats_complaint(&mut self, (rank, stream): Writer, bytes: &[u8]) -> bool {
+        const SIGNS: [&str; 2] =
+            [": error while loading shared libraries: ", "' not found (required by "];
+        let is_complaint = |text: &str| {
+            text.ends_with('\n')
+                && text.lines().all(|line| SIGNS.iter().any(|sign| line.contains(sign)))
+        };
+        stream == Stream::Errors
+            && bytes.len() <= libc::PIPE_BUF
+            && str::from_utf8(bytes).is_ok_and(is_complaint)
+            && *self.complaints.entry(bytes.into()).or_insert(rank) != rank
     }
 
     fn label(&mut self, writer: Writer, host: &str, bytes: &[u8]) -> Option<Vec<u8>> {
