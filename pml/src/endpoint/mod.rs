@@ -19,7 +19,7 @@ pub use inspect::{Direction, Inspection, Observer, Operation, Traffic, Unreceive
 use lock::Lock;
 use task::{Tasks, Woken};
 pub use wait::Awaited;
-use wait::{Dormitory, Sleepers};
+use wait::{Dormitory, Sleepers, Spin};
 use yielding::Yielding;
 
 #[derive(Clone, Copy, Debug)]
@@ -125,11 +125,12 @@ impl<T: Transport> Endpoint<T> {
     #[inline(always)]
     pub fn recv(&self, incoming: Incoming) -> Result<Status> {
         if let Some((_, from)) = incoming.pattern.source {
-            for _ in 0..self.shortcut_tries() {
+            let mut spin = Spin::default();
+            loop {
                 let shortcut = self.inner.lock().engine.receive_next(from, &incoming);
                 match shortcut {
                     Shortcut::Received(status) => return Ok(status),
-                    Shortcut::NotYet if self.relax() => {}
+                    Shortcut::NotYet if self.relax(&mut spin) => {}
                     Shortcut::NotYet | Shortcut::Closed => break,
                 }
             }

@@ -15,8 +15,12 @@ use super::{Endpoint, Inner};
 use crate::message::Pattern;
 use crate::request::RequestId;
 
-/// Empty passes before the first yield, when there are cores enough: some tens of microseconds.
-const SPINS: u32 = 1024;
+/// Before the first yield, when there are cores enough.
+const SPIN_FOR: Duration = Duration::from_micros(20);
+/// A receive looks at its sender alone for this long, or this often if each look follows a yield.
+const SHORTCUT_FOR: Duration = Duration::from_micros(5);
+const SHORTCUT_YIELDS: u32 = 8;
+const PASSES_PER_CLOCK: u32 = 32;
 /// Waking takes about a hundredth of this, so no wait gets noticeably longer by sleeping.
 const YIELD_FOR: Duration = Duration::from_millis(4);
 const YIELD_FOR_WHEN_CROWDED: Duration = Duration::from_millis(1);
@@ -95,10 +99,36 @@ impl<T: Transport> Inner<T> {
     }
 }
 
+/// Spinning is bounded by time, since a pass over sockets takes fifty times one over memory.
+#[derive(Default)]
+pub struct Spin {
+    passes: u32,
+    since: Option<Instant>,
+}
+
+impl Spin {
+    /// Pauses, unless the time is up. A short spin never reads the clock.
+    #[inline(always)]
+    fn within(&mut self, limit: Duration) -> bool {
+        if (self.passes + 1).is_multiple_of(PASSES_PER_CLOCK) && self.has_lasted(limit) {
+            return false;
+        }
+        self.passes += 1;
+        std::hint::spin_loop();
+        true
+    }
+
+    #[cold]
+    fn has_lasted(&mut self, limit: Duration) -> bool {
+        let now = Instant::now();
+        now - *self.since.get_or_insert(now) >= limit
+    }
+}
+
 /// How long nothing has happened.
 #[derive(Default)]
 struct Lull {
-    passes: u32,
+    spin: Spin,
     since: Option<Instant>,
     /// The event count before the waiter last looked at its condition, once it is ready to sleep.
     events: Option<u64>,
@@ -123,10 +153,7 @@ impl<T: Transport> Endpoint<T> {
     fn wait_once(&self, awaited: &Awaited, lull: &mut Lull) {
         if self.progress() {
             self.end_lull(lull);
-        } else if lull.passes < SPINS && !self.crowded {
-            lull.passes += 1;
-            std::hint::spin_loop();
-        } else {
+        } else if self.crowded || lull.since.is_some() || !lull.spin.within(SPIN_FOR) {
             self.rest(awaited, lull);
         }
     }
@@ -220,19 +247,13 @@ impl<T: Transport> Endpoint<T> {
         }
     }
 
-    /// Pauses between two looks. Says whether another is worth it.
-    #[inline]
-    pub(super) fn relax(&self) -> bool {
-        if self.crowded {
-            return self.yielding.give_way();
+    /// Pauses between two looks at one sender. Says whether another is worth it.
+    #[inline(always)]
+    pub(super) fn relax(&self, spin: &mut Spin) -> bool {
+        if !self.crowded {
+            return spin.within(SHORTCUT_FOR);
         }
-        std::hint::spin_loop();
-        true
-    }
-
-    /// How often a receive looks at its sender alone before it polls everyone.
-    #[inline]
-    pub(super) fn shortcut_tries(&self) -> u32 {
-        if self.crowded { 8 } else { 256 }
+        spin.passes += 1;
+        spin.passes < SHORTCUT_YIELDS && self.yielding.give_way()
     }
 }
