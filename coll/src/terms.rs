@@ -34,6 +34,8 @@ named_enum! {
         Communicator "a call that makes or ends a communicator",
         Window "a collective call on a window",
         File "a collective call on a file",
+        Fence "MPI_Win_fence",
+        WindowEnd "MPI_Win_free",
     }
 }
 
@@ -48,6 +50,8 @@ pub struct Label {
 impl Label {
     pub const COMMUNICATOR: Label = Label { purpose: Purpose::Communicator, element: 1 };
     pub const WINDOW: Label = Label { purpose: Purpose::Window, element: 1 };
+    pub const FENCE: Label = Label { purpose: Purpose::Fence, element: 1 };
+    pub const WINDOW_END: Label = Label { purpose: Purpose::WindowEnd, element: 1 };
     pub const FILE: Label = Label { purpose: Purpose::File, element: 1 };
 
     #[inline]
@@ -60,9 +64,9 @@ impl Label {
 // digest of every rank's size.
 const KIND: u32 = 1;
 const PURPOSE: u32 = 6;
-const OPERATOR: u32 = 8;
-const SIZED: u32 = 12;
-const DETAIL: u32 = 13;
+const OPERATOR: u32 = 9;
+const SIZED: u32 = 13;
+const DETAIL: u32 = 14;
 
 /// All operators that programs define count as one.
 const USER_OPERATOR: u64 = 15;
@@ -170,7 +174,7 @@ impl From<Signature> for Decoded {
         let operator = field(OPERATOR, SIZED).checked_sub(1);
         Self {
             kind,
-            purpose: Purpose::ALL[field(PURPOSE, OPERATOR)],
+            purpose: *Purpose::ALL.get(field(PURPOSE, OPERATOR)).unwrap_or(&Purpose::Program),
             operator: operator.map(|code| name(code).unwrap_or("a user-defined operator")),
             root: (call >> DETAIL).checked_sub(1).filter(|_| rooted),
             bytes: (field(SIZED, DETAIL) == 1).then_some(bytes),

@@ -94,6 +94,37 @@ fn a_thread_that_could_still_send_gets_a_report_and_no_verdict() {
 }
 
 #[test]
+fn a_thread_may_complete_a_generalized_request_at_any_thread_level() {
+    let program = Program::build(SOURCE);
+    let options = ["--mca", "stall_report_blocked", "1"];
+    let mut job = Running::start(&mut program.launch(4, &options, &["generalized_helped"]));
+    until_said(&mut job, "Rank 0 has other threads");
+    let_go(&program);
+    job.finish().assert_passed(4);
+}
+
+#[test]
+fn waits_for_requests_buffers_and_windows_say_what_would_end_them() {
+    let names = ["generalized_forgotten", "buffered_detached", "crossed_locks", "skipped_fence"];
+    let [generalized, buffered, locks, fence] = run_all(names.map(|name| (name, &[][..])));
+    assert_ends(&generalized, DEADLOCK, &["needs MPI_Grequest_complete"]);
+    let send = "rank 1 to receive 1048576 bytes with tag 3";
+    assert_ends(&buffered, DEADLOCK, &["MPI_Buffer_detach", send]);
+    assert_ends(&locks, DEADLOCK, &["Take locks in one order"]);
+    fence.assert_failed().assert_says(&["disagree", "MPI_Win_fence", "MPI_Win_free"]);
+}
+
+#[test]
+fn finalize_waits_for_nothing_that_need_not_come() {
+    let [shared, tcp, session] =
+        run_all([("buffered", &[]), ("buffered", &TCP), ("late_session", &[])]);
+    for outcome in [shared, tcp] {
+        outcome.assert_passed(4).assert_says(&["rank 1 is finalizing, but never received 1"]);
+    }
+    session.assert_passed(4);
+}
+
+#[test]
 fn a_slow_operator_is_a_stall_and_no_deadlock() {
     let program = Program::build(SOURCE);
     let mut job =

@@ -32,6 +32,7 @@ pub fn note_call_of_this_thread(call: CallId) {
 pub(super) struct Notes {
     call_names: OnceLock<&'static str>,
     has_raised_error: AtomicBool,
+    has_generalized_requests: AtomicBool,
 }
 
 impl Runtime {
@@ -52,6 +53,16 @@ impl Runtime {
     /// A call has failed, which explains any messages and requests that are left over.
     pub fn note_error(&self) {
         self.notes().has_raised_error.store(true, Relaxed);
+    }
+
+    /// The program has made a request that it will complete itself.
+    pub fn note_generalized_request(&self) {
+        self.notes().has_generalized_requests.store(true, Relaxed);
+    }
+
+    /// Programs complete generalized requests from a helper thread at any thread level.
+    fn other_threads_can_end_waits(&self) -> bool {
+        self.endpoint().is_threaded() || self.notes().has_generalized_requests.load(Relaxed)
     }
 
     /// The call that this thread is in, unless a call from a callback has hidden it.

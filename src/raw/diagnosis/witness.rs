@@ -54,7 +54,7 @@ impl Observer for Witness {
         self.post_longest_wait(state);
 
         let Some(question) = runtime.job().post().open_question() else { return };
-        let is_threaded = runtime.endpoint().is_threaded();
+        let is_threaded = runtime.other_threads_can_end_waits();
         // Before the inspection, so that it shows all that a thread did before it ended.
         let free_threads = match is_threaded {
             true => other_threads(|thread| state.waiters.contains_key(&thread)),

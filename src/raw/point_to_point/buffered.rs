@@ -3,12 +3,12 @@
 //! The attached buffer sets the budget, but the copies live on the heap. So the space never
 //! fragments, and a message that the standard's model implementation accepts is always accepted.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use candor_pml::{Buffer, Result, error};
+use candor_pml::{Awaited, Buffer, RequestId, Result, error};
 use parking_lot::Mutex;
 
 use super::Staged;
@@ -38,7 +38,8 @@ struct Ledger {
 #[derive(Default)]
 struct InFlight {
     bytes: usize,
-    serials: BTreeSet<u64>,
+    /// Each with its send, once that is known to take time.
+    serials: BTreeMap<u64, Option<RequestId>>,
     next_serial: u64,
     flushers: Vec<Waker>,
 }
@@ -57,14 +58,18 @@ impl SendBuffer {
     /// Waits for the buffered messages to leave. `None` if nothing was attached.
     pub fn detach(&self, endpoint: &Endpoint) -> Option<Attachment> {
         let ledger = self.0.lock().take()?;
-        let attachment = ledger.attachment;
-        endpoint.block_on(ledger.drained());
-        Some(attachment)
+        ledger.drain(endpoint);
+        Some(ledger.attachment)
+    }
+
+    /// Detaches without waiting. The messages leave when they are received, if they ever are.
+    pub fn abandon(&self) {
+        self.0.lock().take();
     }
 
     /// Waits for the messages that are buffered now to leave.
     pub fn flush(&self, endpoint: &Endpoint) {
-        self.ledger().into_iter().for_each(|ledger| endpoint.block_on(ledger.drained()));
+        self.ledger().into_iter().for_each(|ledger| ledger.drain(endpoint));
     }
 
     /// Completes once the messages that are buffered now have left.
@@ -98,7 +103,7 @@ impl Ledger {
         let serial = state.next_serial;
         state.next_serial += 1;
         state.bytes += bytes;
-        state.serials.insert(serial);
+        state.serials.insert(serial, None);
         Ok(serial)
     }
 
@@ -109,6 +114,16 @@ impl Ledger {
         let flushers = std::mem::take(&mut state.flushers);
         drop(state);
         flushers.into_iter().for_each(Waker::wake);
+    }
+
+    /// Waits for one send at a time, so that a report can name it.
+    fn drain(&self, endpoint: &Endpoint) {
+        let end = self.state.lock().next_serial;
+        let oldest = || self.state.lock().serials.range(..end).next().map(|(&at, &id)| (at, id));
+        while let entry @ Some((_, send)) = oldest() {
+            let has_left = || (oldest() != entry).then_some(());
+            endpoint.wait_until(Awaited::Any(send.as_slice()), has_left);
+        }
     }
 
     fn drained(self: Arc<Self>) -> impl Future<Output = ()> {
@@ -148,6 +163,7 @@ impl Communicator {
         // SAFETY: the send is over at once, or the task below keeps the copy until it is.
         match endpoint.start_send(to.outgoing(&unsafe { copy.buffer() })) {
             Ok(Some(id)) => {
+                ledger.state.lock().serials.insert(serial, Some(id));
                 endpoint.release(endpoint.spawn(async move {
                     let sent = endpoint.finished(id).await;
                     drop(copy);

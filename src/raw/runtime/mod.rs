@@ -7,10 +7,11 @@ mod registry;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use candor_btl::{HostMemory, Network, NetworkSetup, Peer, ProcessId, tcp, verbs};
 use candor_job::{Job, Settings};
-use candor_pml::{Config, Result, error};
+use candor_pml::{Awaited, Config, Direction, Operation, Result, error};
 use parking_lot::RwLock;
 
 use self::directory::Directory;
@@ -44,6 +45,7 @@ pub struct Runtime {
     send_buffer: SendBuffer,
     ports: Ports,
     notes: Notes,
+    is_resumed: AtomicBool,
 }
 
 impl Runtime {
@@ -92,6 +94,7 @@ impl Runtime {
             send_buffer: SendBuffer::default(),
             ports: Ports::default(),
             notes: Notes::default(),
+            is_resumed: AtomicBool::new(false),
         }));
         if level == ThreadLevel::Multiple {
             runtime.endpoint.set_threaded();
@@ -189,9 +192,27 @@ impl Runtime {
         self.registry.live()
     }
 
-    /// Waits for all ranks of the job, and closes the transports.
+    /// Waits for all ranks of the job (only the first time), and closes the transports.
     pub fn finalize(&'static self) -> Result<()> {
-        self.send_buffer.detach(&self.endpoint);
+        // The meeting outlasts every receive in this job, so only other jobs need be waited for.
+        if self.endpoint.inspect().traffic.iter().any(|traffic| !self.is_sibling(traffic.peer)) {
+            self.send_buffer.detach(&self.endpoint);
+        }
+        self.send_buffer.abandon();
+        if self.is_resumed.load(Relaxed) {
+            // The other ranks have finalized, and need not come back.
+            self.finish_unobserved_sends();
+        } else {
+            self.meet_all_ranks()?;
+        }
+        self.endpoint.flush();
+        let outcome = self.check_unreceived();
+        self.endpoint.with_transport(Network::close);
+        self.job.finalized();
+        outcome
+    }
+
+    fn meet_all_ranks(&'static self) -> Result<()> {
         // Not on the world, where it would meet a collective that this rank has skipped.
         let job = self.predefined(Predefined::Job, self.everyone.clone(), "the whole job");
         let mut has_freed = vec![0; self.everyone.size() as usize];
@@ -201,11 +222,16 @@ impl Runtime {
             self.endpoint.finish_released_receives();
             job.barrier()?;
         }
-        self.endpoint.flush();
-        let outcome = self.check_unreceived();
-        self.endpoint.with_transport(Network::close);
-        self.job.finalized();
-        outcome
+        Ok(())
+    }
+
+    fn finish_unobserved_sends(&self) {
+        let is_on_its_way = |it: &Operation| it.direction == Direction::Send && !it.done;
+        while let Some(send) = self.endpoint.inspect().pending.into_iter().find(is_on_its_way) {
+            let is_it = |it: &Operation| it.id == send.id && !it.done;
+            let has_left = || (!self.endpoint.inspect().pending.iter().any(is_it)).then_some(());
+            self.endpoint.wait_until(Awaited::Request(send.id), has_left);
+        }
     }
 
     /// The id of the communicator on which [`finalize`](Self::finalize) waits.
@@ -222,6 +248,7 @@ impl Runtime {
                 "MPI_Finalize has closed the network; to use sessions after it, start the first one before it"
             ));
         }
+        self.is_resumed.store(true, Relaxed);
         self.job.resumed();
         Ok(())
     }

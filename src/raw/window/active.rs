@@ -8,7 +8,7 @@ use super::Window;
 use super::client::EVERYONE;
 use super::command::Tag;
 use super::epoch::{Epoch, Grant};
-use super::together::barrier;
+use super::together;
 use crate::raw::Group;
 use crate::raw::request::attempt;
 
@@ -19,7 +19,7 @@ impl Window {
         self.check_not_exposed()?;
         // The others wait in the barrier even if an access of ours has failed.
         let completed = self.complete_accesses();
-        barrier(&self.comm)?;
+        together::fence(&self.comm)?;
         self.epoch.set(if is_last { Epoch::Closed } else { Epoch::Fenced });
         completed
     }

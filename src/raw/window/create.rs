@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::memory::{Demand, Part};
 use super::server::Server;
 use super::sharing::Allocation;
-use super::together::{barrier, exchange};
+use super::together::{exchange, leave};
 use super::{Flavor, Target, Window, hints};
 use crate::raw::{Communicator, Info};
 
@@ -152,7 +152,7 @@ impl Window {
     pub fn free(&self) -> Result<()> {
         self.check_no_epoch()?;
         self.check_not_exposed()?;
-        barrier(&self.comm)?;
+        leave(&self.comm)?;
         self.server.stop()?;
         for (peer, target) in self.group().iter().zip(&self.targets).filter(|(_, it)| it.block != 0)
         {

@@ -1,12 +1,17 @@
-//! The two collectives that windows need.
+//! The collectives that windows need.
 
 use candor_coll::{Allgather, Barrier, Blocks, Label};
 use candor_pml::{Buffer, Result};
 
 use crate::raw::Communicator;
 
-pub(super) fn barrier(comm: &Communicator) -> Result<()> {
-    comm.run(&Barrier, Label::WINDOW)
+pub(super) fn fence(comm: &Communicator) -> Result<()> {
+    comm.run(&Barrier, Label::FENCE)
+}
+
+/// It does not pass for a fence, so a rank that skips one is told so.
+pub(super) fn leave(comm: &Communicator) -> Result<()> {
+    comm.run(&Barrier, Label::WINDOW_END)
 }
 
 /// Every rank's words, by rank.

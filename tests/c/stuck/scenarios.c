@@ -134,6 +134,80 @@ static void overlapping_exchange(void) {
     MPI_Sendrecv(out, 2, MPI_INT, other, 0, out + 1, 2, MPI_INT, other, 0, WORLD, IGNORE);
 }
 
+static int ask(void *state, MPI_Status *status) { return (void)state, (void)status, MPI_SUCCESS; }
+static int drop(void *state) { return (void)state, MPI_SUCCESS; }
+static int cancel(void *state, int is_done) { return (void)state, (void)is_done, MPI_SUCCESS; }
+
+static void *complete(void *request) {
+    await_go();
+    MPI_Grequest_complete(*(MPI_Request *)request);
+    return NULL;
+}
+
+static void await_generalized(int has_helper) {
+    MPI_Request request, copy;
+    pthread_t thread;
+    if (world_rank != 0) return;
+    MPI_Grequest_start(ask, drop, cancel, NULL, &request);
+    copy = request;
+    if (has_helper) pthread_create(&thread, NULL, complete, &copy);
+    MPI_Wait(&request, IGNORE);
+    if (has_helper) pthread_join(thread, NULL);
+}
+
+static void generalized_helped(void) { await_generalized(1); }
+static void generalized_forgotten(void) { await_generalized(0); }
+
+static char large[1 << 20], room[2 << 20];
+
+/* Rank 0's message is never received. Rank 2's is, after rank 2 has reached MPI_Finalize. */
+static void buffered(void) {
+    MPI_Buffer_attach(room, sizeof room);
+    large[sizeof large - 1] = world_rank;
+    if (world_rank % 2 == 0) MPI_Bsend(large, sizeof large, MPI_CHAR, world_rank + 1, 3, WORLD);
+    if (world_rank == 1) MPI_Probe(0, 3, WORLD, IGNORE);
+    if (world_rank != 3) return;
+    usleep(200000);
+    MPI_Recv(large, sizeof large, MPI_CHAR, 2, 3, WORLD, IGNORE);
+    CHECK_EQ(large[sizeof large - 1], 2);
+}
+
+static void buffered_detached(void) {
+    void *address;
+    buffered();
+    MPI_Buffer_detach(&address, in);
+}
+
+static MPI_Win window(void) {
+    MPI_Win win;
+    MPI_Win_create(in, sizeof in, 1, MPI_INFO_NULL, WORLD, &win);
+    return win;
+}
+
+static void skipped_fence(void) {
+    MPI_Win win = window();
+    if (world_rank != 0) MPI_Win_fence(0, win);
+    MPI_Win_free(&win);
+}
+
+static void crossed_locks(void) {
+    MPI_Win win = window();
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, world_rank, 0, win);
+    MPI_Barrier(WORLD);
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, world_rank ^ 1, 0, win);
+}
+
+/* Only one rank comes back to MPI. */
+static void late_session(void) {
+    MPI_Session session;
+    MPI_Finalize();
+    if (world_rank == 0) {
+        CHECK_EQ(MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session), MPI_SUCCESS);
+        CHECK_EQ(MPI_Session_finalize(&session), MPI_SUCCESS);
+    }
+    exit(check_passed());
+}
+
 #define SCENARIO(name) {#name, name}
 
 int main(int argc, char **argv) {
@@ -145,7 +219,9 @@ int main(int argc, char **argv) {
         SCENARIO(threads_all_blocked), SCENARIO(threads_one_free), SCENARIO(late), SCENARIO(stopped),
         SCENARIO(slow_operator), SCENARIO(crash), SCENARIO(abort_job), SCENARIO(leftovers),
         SCENARIO(all_roots), SCENARIO(needs_buffering), SCENARIO(overlapping_reduction),
-        SCENARIO(overlapping_exchange),
+        SCENARIO(overlapping_exchange), SCENARIO(generalized_helped), SCENARIO(generalized_forgotten),
+        SCENARIO(buffered), SCENARIO(buffered_detached), SCENARIO(skipped_fence),
+        SCENARIO(crossed_locks), SCENARIO(late_session),
     };
     CHECK_EQ(argc, 2);
     check_init_thread(strstr(argv[1], "threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);

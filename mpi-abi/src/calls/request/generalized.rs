@@ -7,6 +7,7 @@ use candor_mpi::raw::{Endpoint, Operation, RequestId, Status};
 
 use super::endpoint;
 use crate::prelude::*;
+use crate::process;
 
 const COMPLETED: u8 = 1;
 /// The user has freed the request. Its handle lives on until it is completed.
@@ -97,6 +98,7 @@ pub fn grequest_start(
     extra_state: usize,
     request: RequestOut,
 ) -> Result<()> {
+    process::runtime().note_generalized_request();
     let events = AtomicU8::new(0);
     let user =
         Generalized { query: query_fn, free: free_fn, cancel: cancel_fn, extra_state, events };

@@ -1,6 +1,6 @@
 //! Why the ranks wait, and what to do about it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::graph::{Graph, collective_of, is_finishing};
 use super::words::{self, agree, capitalised};
@@ -15,10 +15,12 @@ pub fn of_mistakes(graph: &Graph) -> Vec<String> {
     let mut clues = disagreement(graph);
     if clues.is_empty() {
         clues = near_misses(graph);
+        let is_near_miss = !clues.is_empty();
+        clues.extend(rules(graph));
         let is_explained = !clues.is_empty();
-        // A near miss is a likelier cause than the order of the calls, so the advice on that goes.
+        // Those are likelier causes than the order of the calls, so the advice on that goes.
         clues.extend(cycle(graph).into_iter().take(if is_explained { 1 } else { usize::MAX }));
-        clues.extend(finished_early(graph).into_iter().filter(|_| !is_explained));
+        clues.extend(finished_early(graph).into_iter().filter(|_| !is_near_miss));
     }
     clues
 }
@@ -123,6 +125,31 @@ fn near_misses(graph: &Graph) -> Vec<String> {
     shown
 }
 
+/// What others must do to end the waits that are not for the program's messages or collectives.
+fn rules(graph: &Graph) -> Vec<String> {
+    let rule = |(_, wait, _): (_, &Wait, _)| {
+        let is_internal = wait.operations.first().is_some_and(|it| it.purpose == Purpose::Internal);
+        Some(match wait.call.as_str() {
+            "MPI_Win_start" => "MPI_Win_start needs an MPI_Win_post at each of its targets.",
+            "MPI_Win_wait" => "MPI_Win_wait needs an MPI_Win_complete at each of its origins.",
+            "MPI_Intercomm_create" if is_internal => {
+                "The two leaders must name each other, with the same peer communicator and tag."
+            }
+            _ if wait.object.as_ref().is_some_and(|it| it.starts_with("the lock on")) => {
+                "A lock is held until its MPI_Win_unlock. Take locks in one order, and hold none \
+                 while waiting for a rank that needs it."
+            }
+            _ if wait.object.is_none() && wait.operations.is_empty() => {
+                "A generalized request needs MPI_Grequest_complete, and a partitioned send needs \
+                 MPI_Pready for every partition."
+            }
+            _ => return None,
+        })
+    };
+    let rules: BTreeSet<_> = graph.waits().filter_map(rule).collect();
+    rules.into_iter().map(String::from).collect()
+}
+
 /// Whether the communicator, the tag and the source differ, if the two are close at all.
 fn differences(receive: &Operation, message: &Operation) -> Option<[bool; 3]> {
     let communicator = receive.communicator != message.communicator;
@@ -152,7 +179,11 @@ fn cycle(graph: &Graph) -> Vec<String> {
                 .into(),
         );
     } else if all(|operation| operation.purpose == Purpose::Message && !operation.is_send) {
-        clues.push("Each receives before it sends. Use MPI_Sendrecv, or MPI_Irecv, or have one rank send first.".into());
+        let remedy = match cycle.iter().all(|(_, wait)| wait.call.starts_with("MPI_Wait")) {
+            true => "Start a send for every receive before waiting.",
+            false => "Use MPI_Sendrecv, or MPI_Irecv, or have one rank send first.",
+        };
+        clues.push(format!("Each receives before it sends. {remedy}"));
     } else if operations().any(|operation| collective_of(operation).is_some()) {
         clues.push("A collective may wait for all its ranks, so no rank may need a message that is sent after it.".into());
     }
