@@ -18,5 +18,7 @@ int main(int argc, char **argv) {
     if (world_rank == 0 && argc > 1) CHECK_EQ(system(argv[1]), 0);
     if (world_rank != 0) talk_to(0);
     for (int other = 1; other < world_size && world_rank == 0; other++) talk_to(other);
+    /* So that no rank ends while others are still connecting. */
+    for (int i = 0; i < 2; i++) MPI_Barrier(MPI_COMM_WORLD);
     return check_finalize();
 }
