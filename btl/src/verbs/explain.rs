@@ -2,8 +2,10 @@
 
 use std::io;
 
-/// What a completion's status means when nothing but an earlier failure explains it.
-pub const FLUSHED: u32 = 5;
+use super::ports::Address;
+
+/// The status of every request that follows a failure.
+const FLUSHED: u32 = 5;
 
 const OUR_FAULT: &str = "that points to a fault in Candor or in the driver; see `dmesg`, and run \
                          with --mca btl ^verbs meanwhile";
@@ -128,6 +130,15 @@ pub fn no_route(device: &str, error: &io::Error) -> String {
 
 pub fn port_down(device: &str, port: u8) -> String {
     format!("{device} port {port} is down; check its cable, its switch and `ip link`")
+}
+
+pub fn gid_gone(address: &Address) -> String {
+    format!("{address} has left the GID table; keep the port's IP addresses fixed while jobs run")
+}
+
+/// A sentence from here without its advice, for when the cause is known.
+pub fn without_guesses(sentence: &str) -> &str {
+    sentence.split_once("; ").map_or(sentence, |(what, _)| what)
 }
 
 #[cfg(test)]

@@ -2,9 +2,10 @@
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::explain::{self, Scope};
+use super::ffi::PORT_ACTIVE;
 use super::meeting::Experience;
 use super::message::Message;
 use super::queue_pair::QueuePair;
@@ -67,10 +68,21 @@ impl Verbs {
     fn note_change(&mut self, rail: usize, port: u8, change: String) {
         self.addresses.clear();
         self.experience = Experience::default();
+        let connections = self.links.iter().flat_map(|link| &link.connection);
+        let mut in_use: Vec<_> =
+            connections.filter(|it| it.rail == rail).map(|it| &it.route.here).collect();
+        in_use.dedup();
         let (host, rail) = (&self.links[self.me.rank as usize].host, &mut self.rails[rail]);
         let news = format!("{} port {port} on {host} {change}", rail.device.name);
         if change == explain::PORT_IS_DOWN && is_first_to_speak(self.me.job, "port") {
             say(&format!("warning: {news}; connections through it fail unless it returns soon"));
+        } else if let Some(gone) = in_use.into_iter().find(|address| !address.is_current())
+            && is_first_to_speak(self.me.job, "gid")
+        {
+            say(&format!(
+                "warning: connections may fail, because on {host}, {}",
+                explain::gid_gone(gone)
+            ));
         } else if self.config.verbose {
             say(&news);
         }
@@ -103,21 +115,18 @@ impl Verbs {
         let link = &self.links[peer.index()];
         let Some(connection) = &link.connection else { return };
         let (here, rail) = (&connection.route.here, &self.rails[connection.rail]);
-        let mut clues = Vec::new();
-        if rail.device.port(here.port).is_ok_and(|port| port.state != super::ffi::PORT_ACTIVE) {
-            clues.push(explain::port_down(&here.device, here.port));
-        }
-        if !here.is_current() {
-            clues.push(format!("GID {} is no longer in its port's table", here.index));
+        let host = &self.links[self.me.rank as usize].host;
+        let mut why = connection.fault.clone().unwrap_or_default();
+        let is_down = rail.device.port(here.port).is_ok_and(|port| port.state != PORT_ACTIVE);
+        let cause = match is_down {
+            true => Some(explain::port_down(&here.device, here.port)),
+            false => (!here.is_current()).then(|| explain::gid_gone(here)),
+        };
+        if let Some(cause) = cause {
+            why = format!("{}, because on {host}, {cause}", explain::without_guesses(&why));
         }
         for (_, time, change) in rail.changes.iter().filter(|(port, ..)| *port == here.port) {
-            let age = Duration::from_secs(time.elapsed().as_secs());
-            clues.push(format!("the port {change}, {age:?} ago"));
-        }
-        let mut why = connection.fault.clone().unwrap_or_default();
-        if !clues.is_empty() {
-            let host = &self.links[self.me.rank as usize].host;
-            why += &format!(". On {host}: {}", clues.join("; "));
+            why += &format!(". The port on {host} {change}, {} s ago", time.elapsed().as_secs());
         }
         if link.state == State::Meeting {
             self.fail_in_meeting(peer, why);
