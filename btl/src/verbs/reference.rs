@@ -137,10 +137,10 @@ fn our_queue_pair_talks_to_theirs() {
     builder.set_gid_index(there.index.into()).set_rq_psn(ours.terms.first_psn);
     let prepared = builder.build().unwrap();
     let endpoint = prepared.endpoint();
-    assert_eq!(endpoint.gid, Some(there.gid.octets().into()));
+    assert_eq!(endpoint.gid, Some(sys::ibv_gid { raw: there.gid.octets() }.into()));
     let terms = Terms { number: endpoint.num, first_psn: 0, reads: 1, ..ours.terms };
     ours.connect((here, there), terms, &config).unwrap();
-    let (num, gid) = (ours.terms.number, Some(here.gid.octets().into()));
+    let (num, gid) = (ours.terms.number, Some(sys::ibv_gid { raw: here.gid.octets() }.into()));
     let mut theirs = prepared.handshake(ibverbs::QueuePairEndpoint { num, lid: 0, gid }).unwrap();
 
     let question = *b"from Candor";

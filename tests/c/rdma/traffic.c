@@ -51,6 +51,21 @@ static void flood(void) {
     }
 }
 
+/* Long messages that queue behind each other. */
+static void stream(unsigned *out, unsigned *in) {
+    enum { COUNT = 5, WORDS = 1 << 18 };
+    MPI_Request requests[COUNT];
+    fill(out, 4 * COUNT * WORDS, 3);
+    for (int i = 0; i < COUNT; i++) {
+        MPI_Request *request = &requests[i];
+        if (world_rank % 2) MPI_Irecv(in + i * WORDS, WORDS, MPI_INT, partner, 3, MPI_COMM_WORLD, request);
+        else MPI_Isend(out + i * WORDS, WORDS, MPI_INT, partner, 3, MPI_COMM_WORLD, request);
+    }
+    MPI_Status statuses[COUNT];
+    MPI_Waitall(COUNT, requests, statuses);
+    if (world_rank % 2) CHECK(!memcmp(in, out, 4 * COUNT * WORDS));
+}
+
 /* A receiver with gaps declines what the sender lends. */
 static void gaps(unsigned *out, unsigned *in) {
     enum { BLOCKS = 600, BLOCK = 1000 };
@@ -104,6 +119,7 @@ int main(int argc, char **argv) {
     remapping();
     if (checks_pinning) CHECK(at_first > 0 && pinned_kib() < at_first + (5 << 10));
     flood();
+    stream(out, in);
     gaps(out, in);
     allocated(in, checks_pinning);
     return check_finalize();
