@@ -160,6 +160,12 @@ impl QueuePair {
             .map_err(|error| explain::no_route(&self.device.name, &error))
     }
 
+    /// The answer to a read comes in one burst, and if a queue drops its end, only a timeout tells.
+    /// So a read asks for at most 256 packets.
+    pub fn longest_read(&self) -> usize {
+        256 * (128 << self.terms.mtu)
+    }
+
     /// Ends all its work, so that the adapter touches no more memory for it.
     pub fn halt(&self) {
         // It fails only on a device that has stopped altogether.

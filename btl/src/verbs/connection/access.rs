@@ -106,17 +106,19 @@ impl Connection {
         let Waiting { access, token, block, posted, must_copy } = *waiting;
         let (local, left) = (access.local + posted as u64, access.len - posted);
         let remote = Remote { address: block.address + (access.offset + posted) as u64, ..block };
-        let (operation, rights) = match access.direction {
-            Direction::Put => (Operation::Write(remote), 0),
-            Direction::Get => (Operation::Read(remote), ffi::ACCESS_LOCAL_WRITE),
+        let (operation, rights, most) = match access.direction {
+            Direction::Put => (Operation::Write(remote), 0, PIECE),
+            Direction::Get => {
+                (Operation::Read(remote), ffi::ACCESS_LOCAL_WRITE, self.queue.longest_read())
+            }
         };
         // SAFETY: the memory is ours until the access is reported complete, or the peer lost.
-        let register = || unsafe { shared.register((local, left.min(PIECE)), access.len, rights) };
+        let register = || unsafe { shared.register((local, left.min(most)), access.len, rights) };
         let region = (access.len > FRAME && !must_copy).then(register).flatten();
         waiting.must_copy = region.is_none();
         let (buffer, place) = if let Some(region) = &region {
             self.accesses.uncopied += 1;
-            (None, region.piece(local, left.min(PIECE)))
+            (None, region.piece(local, left.min(most)))
         } else {
             let Some(buffer) = self.take_buffer(shared.rail) else { return false };
             let len = left.min(FRAME);

@@ -142,10 +142,14 @@ impl Connection {
             return self.owe(Tag::Declined);
         };
         *reading += len;
-        let (read, local) =
-            (Operation::Read(Remote { address, key: key as u32 }), region.piece(at, len));
-        let work = Work { buffer: None, _region: Some(region), purpose: Purpose::Loan(len) };
-        self.owed.push_back(Owed::Transfer(read, local, work));
+        let longest = self.queue.longest_read();
+        for start in (0..len).step_by(longest) {
+            let (part, offset) = (longest.min(len - start), start as u64);
+            let read = Operation::Read(Remote { address: address + offset, key: key as u32 });
+            let purpose = if start + part == len { Purpose::Loan(len) } else { Purpose::Nothing };
+            let work = Work { buffer: None, _region: Some(Arc::clone(&region)), purpose };
+            self.owed.push_back(Owed::Transfer(read, region.piece(at + offset, part), work));
+        }
     }
 
     pub(super) fn finish_loan(&mut self, len: usize, sink: &mut impl Sink) {

@@ -45,9 +45,9 @@ struct Work {
 #[derive(Clone, Copy, Default)]
 enum Purpose {
     #[default]
-    Frame,
+    Nothing,
     Proof,
-    /// Reads this many lent bytes.
+    /// Ends the reading of this many lent bytes.
     Loan(usize),
     Access(access::Piece),
 }
@@ -326,7 +326,7 @@ impl Connection {
         for _ in 0..count {
             let Some(work) = self.under_way.pop_front() else { break };
             match work.purpose {
-                Purpose::Frame => {}
+                Purpose::Nothing => {}
                 Purpose::Proof => self.is_proven = true,
                 Purpose::Loan(len) => self.finish_loan(len, sink),
                 Purpose::Access(piece) => self.finish_piece(piece, work.buffer, sink),
