@@ -201,7 +201,8 @@ pub trait Transport {
         false
     }
 
-    /// Whether a connection or an access is being made, so that silence proves nothing yet.
+    /// Whether work that no packet shows is under way, such as connecting, so that silence proves
+    /// nothing yet.
     fn is_connecting(&self) -> bool {
         false
     }

@@ -185,7 +185,7 @@ impl Verbs {
     /// Whether something is under way that no count of packets shows.
     pub fn is_working(&self) -> bool {
         let mut connections = self.links.iter().flat_map(|link| &link.connection);
-        self.is_connecting() || connections.any(|it| it.has_accesses())
+        self.is_connecting() || connections.any(|it| it.has_accesses() || it.is_lending())
     }
 
     /// Runs `act` on the peer's connection, if it has one.

@@ -87,6 +87,11 @@ impl Shared<'_> {
 }
 
 impl Connection {
+    /// The peer may have the whole packet already, while its word of that is still on its way.
+    pub fn is_lending(&self) -> bool {
+        self.lending.is_some()
+    }
+
     /// Lends more of the packet, if it is being lent, and says how much of it the peer has.
     pub(super) fn lend<B: Body + ?Sized>(
         &mut self,
