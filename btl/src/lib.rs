@@ -5,6 +5,7 @@
 //! internal to Candor MPI and promises no stable API.
 
 pub mod accelerator;
+mod burst;
 pub mod fabric;
 mod loss;
 mod memory;

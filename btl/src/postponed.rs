@@ -9,6 +9,8 @@ use std::time::Duration;
 pub struct Postponed {
     /// Odd while packets are held back. Any poll sends them.
     count: AtomicU32,
+    /// The transports that hold some.
+    holders: AtomicU32,
     watcher: Thread,
     is_dozing: AtomicBool,
 }
@@ -19,10 +21,12 @@ impl Postponed {
 
     /// The calling thread is the watcher.
     pub fn watched_here() -> Self {
-        Self { count: 0.into(), watcher: std::thread::current(), is_dozing: false.into() }
+        let (count, holders, is_dozing) = Default::default();
+        Self { count, holders, watcher: std::thread::current(), is_dozing }
     }
 
     pub(crate) fn begin(&self) {
+        self.holders.fetch_add(1, SeqCst);
         self.count.fetch_or(1, SeqCst);
         if self.is_dozing.swap(false, SeqCst) {
             self.watcher.unpark();
@@ -30,7 +34,9 @@ impl Postponed {
     }
 
     pub(crate) fn end(&self) {
-        self.count.store((self.count.load(SeqCst) | 1).wrapping_add(1), SeqCst);
+        if self.holders.fetch_sub(1, SeqCst) == 1 {
+            self.count.fetch_add(1, SeqCst);
+        }
     }
 
     /// Parks the watcher for at most this long. `seen` is its memory from one nap to the next. Says

@@ -84,6 +84,8 @@ settings! {
     btl_verbs_traffic_class: Option<UpTo<255>> = None;
     /// The service level of RDMA packets.
     btl_verbs_service_level | btl_openib_ib_service_level: UpTo<15> = UpTo(0);
+    /// The most RDMA ports over which two ranks stripe their long transfers.
+    btl_verbs_ports: UpTo<4> = UpTo(2);
     /// From this size on, RDMA registers any buffer for the transfer instead of copying it.
     btl_verbs_zero_copy: Bytes = Bytes(1 << 20);
     /// Register all of a rank's memory at once and pin none, on RDMA adapters that can page it in.

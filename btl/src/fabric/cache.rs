@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::recent::Recent;
-use super::{EAGER_LIMIT, Hooks, memlock};
+use super::{EAGER_LIMIT, Hooks};
 use crate::{RemoteAccess, Span};
 
 /// A block is registered whole, which makes all its pages resident: too much to do unasked.
@@ -101,9 +101,9 @@ impl Drop for Debit {
 }
 
 impl<R> RegistrationCache<R> {
-    /// For adapters that pin what is registered.
-    pub fn pinning(hooks: Hooks) -> Self {
-        let budget = memlock::limit().map_or(usize::MAX, |limit| limit as usize / 4);
+    /// For adapters that pin what is registered, under this limit.
+    pub fn pinning(hooks: Hooks, memlock: Option<u64>) -> Self {
+        let budget = memlock.map_or(usize::MAX, |limit| limit as usize / 4);
         Self::new(budget, Some(Recent::new(hooks)))
     }
 

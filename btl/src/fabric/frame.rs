@@ -14,21 +14,24 @@ pub enum Tag {
     First,
     /// Its next piece.
     More,
+    /// Short packets, each after its kind and two bytes of length.
+    Several,
     /// Nothing but the head.
     Credit,
     /// The serial of a window.
     KeyWanted,
-    /// That serial, and the window's address and key.
+    /// That serial, and the window's address and keys.
     Key,
     /// The sender has finished, and nothing follows.
     Goodbye,
 }
 
 impl Tag {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Whole,
         Self::First,
         Self::More,
+        Self::Several,
         Self::Credit,
         Self::KeyWanted,
         Self::Key,
@@ -38,7 +41,7 @@ impl Tag {
     /// The others are few, and must get through when no credit is left.
     #[inline]
     pub fn costs_credit(self) -> bool {
-        matches!(self, Self::Whole | Self::First | Self::More)
+        matches!(self, Self::Whole | Self::First | Self::More | Self::Several)
     }
 }
 
@@ -127,6 +130,17 @@ pub fn send(
     }
 }
 
+/// Adds a packet to a frame of [several](Tag::Several), if it fits, and gives the bytes used.
+#[inline]
+pub fn append(packet: &Packet<dyn Body + '_>, room: &mut [u8]) -> Option<usize> {
+    let len = packet.size();
+    let ([low, high], (front, rest)) =
+        (u16::try_from(len).ok()?.to_le_bytes(), room.split_first_chunk_mut()?);
+    Cut { tag: Tag::Whole, len, packet, cursor: 0 }.fill(rest.get_mut(..len)?);
+    *front = [packet.kind, low, high];
+    Some(front.len() + len)
+}
+
 /// Fills `into`, which has room for just them, with these words.
 pub fn put_words(into: &mut [u8], words: &[u64]) {
     let places = into.as_chunks_mut().0.iter_mut();
@@ -164,6 +178,16 @@ impl Incoming {
                 self.remaining = (size as usize).checked_sub(piece.len())?;
                 sink.begin(from, head.kind, size as usize, piece);
             }
+            Tag::Several => {
+                let mut rest = bytes;
+                while !rest.is_empty() {
+                    let (&[kind, low, high], after) = rest.split_first_chunk()?;
+                    let (packet, next) =
+                        after.split_at_checked(u16::from_le_bytes([low, high]).into())?;
+                    sink.begin(from, kind, packet.len(), packet);
+                    rest = next;
+                }
+            }
             _ => sink.begin(from, head.kind, bytes.len(), bytes),
         }
         Some(())
@@ -171,8 +195,35 @@ impl Incoming {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
+    use crate::Loss;
+
+    /// What a transport has delivered, from one sender at a time.
+    #[derive(Default)]
+    pub struct Record {
+        pub packets: Vec<(u8, Vec<u8>)>,
+        pub tokens: Vec<u64>,
+        pub losses: Vec<Loss>,
+    }
+
+    impl Sink for Record {
+        fn begin(&mut self, _: Peer, kind: u8, _: usize, piece: &[u8]) {
+            self.packets.push((kind, piece.to_vec()));
+        }
+
+        fn more(&mut self, _: Peer, piece: &[u8]) {
+            self.packets.last_mut().unwrap().1.extend(piece);
+        }
+
+        fn completed(&mut self, token: u64) {
+            self.tokens.push(token);
+        }
+
+        fn lost(&mut self, _: Peer, loss: Loss) {
+            self.losses.push(loss);
+        }
+    }
 
     #[test]
     fn every_head_survives_the_trip_and_garbage_does_not() {
@@ -183,5 +234,19 @@ mod tests {
         }
         assert_eq!(Head::split(&[0xff; HEAD]), None);
         assert_eq!(Head::split(&[0; HEAD - 1]), None);
+    }
+
+    #[test]
+    fn packets_share_a_frame_for_as_long_as_they_fit() {
+        let (mut room, mut len) = ([0; 20], 0);
+        for (kind, body, fits) in [(1, "one", true), (2, "", true), (3, "three", false)] {
+            let packet = Packet { kind, header: b"<>", body: &body.as_bytes() as &dyn Body };
+            len += append(&packet, &mut room[len..]).inspect(|_| assert!(fits)).unwrap_or(0);
+        }
+        let head = Head { tag: Tag::Several, kind: 0, credits: 0, sender: 0 };
+        let mut record = Record::default();
+        assert_eq!(Incoming::default().deliver(Peer(0), head, &room[..len], &mut record), Some(()));
+        assert_eq!(record.packets, [(1, b"<>one".to_vec()), (2, b"<>".to_vec())]);
+        assert_eq!(Incoming::default().deliver(Peer(0), head, &room[..len - 1], &mut record), None);
     }
 }

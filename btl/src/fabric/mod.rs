@@ -1,26 +1,37 @@
 //! What the transports for fast fabrics, [`verbs`](crate::verbs) and [`ofi`](crate::ofi), share.
 //!
-//! Both are set up over the pair's TCP connection, cut packets into frames, and register memory.
+//! Each is a `Driver`, which keeps its links in one table of `Peers`. Both are set up over the pair's
+//! TCP connection, cut packets into frames, and register memory.
 
 mod cache;
+mod driver;
 pub(crate) mod frame;
 mod gpu_cache;
 pub mod memlock;
+mod pages;
 pub mod pci;
+mod peers;
 mod recent;
 mod unmapping;
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::Arc;
 
 use candor_base::above_stdio;
 
 pub(crate) use self::cache::{Debit, Registrar, RegistrationCache};
+pub(crate) use self::driver::{Common, Driver};
 pub(crate) use self::gpu_cache::GpuCache;
-use crate::{Peer, ProcessId, Transport};
+pub(crate) use self::pages::Pages;
+pub(crate) use self::peers::{Peers, State};
+use crate::{Direction, Peer, Postponed, ProcessId, Remote, Span, Transport};
 
 /// No message up to this size is ever registered.
 pub const EAGER_LIMIT: usize = 64 << 10;
+
+/// A get or a put: its direction, and its memory here and there.
+pub(crate) type Transfer = (Direction, Span, Remote);
 
 /// What a transport needs from the layers above.
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +78,11 @@ pub(crate) trait Fabric: Transport {
 
     /// Whether it fails where it does not work, and does not fall back on TCP.
     fn is_demanded(&self) -> bool;
+
+    /// Lets it hold [bursts](crate::burst) back for as long as there is a watcher.
+    fn set_watcher(&mut self, watcher: Option<Arc<Postponed>>);
+
+    fn end_burst(&mut self);
 }
 
 /// Lets only the first of a job's ranks on a host speak of a topic, since a fault tends to hit all.

@@ -14,11 +14,13 @@
 //! before its own buffer was mapped, even one whose `munmap` has yet to return on another thread.
 
 use std::ops::Range;
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use candor_base::above_stdio;
 use candor_base::sys::text;
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::Hooks;
 
@@ -35,6 +37,8 @@ const IOCTL_API: u32 = 0x3f;
 const LOGGED: usize = 256;
 const EVERYTHING: Range<usize> = 0..usize::MAX;
 
+type Descriptor = BorrowedFd<'static>;
+
 struct Log {
     /// Change number n is at n modulo the length.
     changes: [(usize, usize); LOGGED],
@@ -48,14 +52,14 @@ static LOG: Mutex<Log> =
 
 /// One reader of the process's log.
 pub struct Unmappings {
-    descriptor: RawFd,
+    descriptor: Descriptor,
     seen: usize,
 }
 
 impl Unmappings {
     /// `None` if the kernel is too old, or a container's rules forbid it.
     pub fn open(hooks: Hooks) -> Option<Self> {
-        static DESCRIPTOR: OnceLock<Option<RawFd>> = OnceLock::new();
+        static DESCRIPTOR: OnceLock<Option<Descriptor>> = OnceLock::new();
         let descriptor = (*DESCRIPTOR.get_or_init(|| start(hooks)))?;
         Some(Self { descriptor, seen: 0 })
     }
@@ -117,25 +121,27 @@ fn private_mappings(maps: &str, addresses: &Range<usize>) -> Option<Range<usize>
 }
 
 fn control<const N: usize>(
-    descriptor: RawFd,
+    descriptor: Descriptor,
     number: u32,
     words: &mut [u64; N],
 ) -> Result<(), i32> {
     let request = libc::_IOWR::<[u64; N]>(API as u32, number);
     // SAFETY: the request's number holds the size of its argument.
-    let result = unsafe { libc::ioctl(descriptor, request, words.as_mut_ptr()) };
-    if result == 0 { Ok(()) } else { Err(nix::errno::Errno::last_raw()) }
+    let result = unsafe { libc::ioctl(descriptor.as_raw_fd(), request, words.as_mut_ptr()) };
+    if result == 0 { Ok(()) } else { Err(Errno::last_raw()) }
 }
 
-fn start(hooks: Hooks) -> Option<RawFd> {
+fn start(hooks: Hooks) -> Option<Descriptor> {
     // Before Linux 5.12 a `fork` may give the parent other pages than those that are pinned.
     let release = text("/proc/sys/kernel/osrelease");
     let version = release.split('.').take(2).map(|it| it.parse().unwrap_or(0u32));
     version.ge([5, 12]).then_some(())?;
     let flags = libc::O_CLOEXEC | libc::O_NONBLOCK | USER_MODE_ONLY;
-    // SAFETY: the call takes no memory.
-    let descriptor =
-        above_stdio(|| unsafe { libc::syscall(libc::SYS_userfaultfd, flags) }) as RawFd;
+    // SAFETY: the call takes no memory, and its descriptor is never closed.
+    let descriptor = above_stdio(|| unsafe {
+        let number = libc::syscall(libc::SYS_userfaultfd, flags);
+        (number >= 0).then(|| BorrowedFd::borrow_raw(number as i32))
+    })?;
     control(descriptor, IOCTL_API, &mut [API, FEATURES, 0]).ok()?;
     let listen = move || listen(descriptor);
     hooks.adopting(|| std::thread::Builder::new().stack_size(256 << 10).spawn(listen)).ok()?;
@@ -146,25 +152,19 @@ fn start(hooks: Hooks) -> Option<RawFd> {
     Some(descriptor)
 }
 
-fn listen(fd: RawFd) {
+fn listen(descriptor: Descriptor) {
     let lock = || LOG.lock().unwrap_or_else(PoisonError::into_inner);
     lock().has_listener = true;
     loop {
-        let (mut input, mut event) =
-            (libc::pollfd { fd, events: libc::POLLIN, revents: 0 }, [0u64; 4]);
-        // SAFETY: there is one entry.
-        unsafe { libc::poll(&mut input, 1, -1) };
-        let mut log = lock();
-        // SAFETY: an event has this size.
-        let read = unsafe { libc::read(fd, event.as_mut_ptr().cast(), size_of_val(&event)) };
-        if read < 0 && nix::errno::Errno::last_raw() == libc::EAGAIN {
-            continue;
-        } else if read != size_of_val(&event) as isize {
-            log.has_listener = false;
-            return;
+        _ = poll(&mut [PollFd::new(descriptor, PollFlags::POLLIN)], PollTimeout::NONE);
+        let (mut log, mut event) = (lock(), [[0; 8]; 4]);
+        match nix::unistd::read(descriptor, event.as_flattened_mut()) {
+            Err(Errno::EAGAIN) => continue,
+            Ok(len) if len == size_of_val(&event) => {}
+            _ => return log.has_listener = false,
         }
-        let [kind, start, end, len] = event;
-        let end = if kind.to_ne_bytes()[0] == EVENT_REMAP { start + len } else { end };
+        let [_, start, end, len] = event.map(u64::from_ne_bytes);
+        let end = if event[0][0] == EVENT_REMAP { start + len } else { end };
         let place = log.count % LOGGED;
         log.changes[place] = (start as usize, end as usize);
         log.count += 1;

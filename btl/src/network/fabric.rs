@@ -66,6 +66,7 @@ impl Network {
             for (peer, &id) in (0..).map(Peer).zip(&self.ids) {
                 fabric.introduce(peer, id, &self.host, false);
             }
+            fabric.set_watcher(self.watcher.clone());
             self.add(kind, Any::Fabric(fabric));
             self.fabric = Some(kind);
         }

@@ -211,14 +211,16 @@ impl Network {
         Ok(self.tcp_mut().expect("it is open"))
     }
 
-    /// Lets TCP hold short packets back, for as long as a thread sees to it that they leave.
+    /// Lets transports hold short packets back, for as long as a thread sees to it that they leave.
     pub fn set_watcher(&mut self, watcher: Option<Arc<Postponed>>) {
         self.tcp_mut().into_iter().for_each(|tcp| tcp.set_watcher(watcher.clone()));
+        self.fabric_mut().into_iter().for_each(|it| it.set_watcher(watcher.clone()));
         self.watcher = watcher;
     }
 
     pub fn send_postponed(&mut self) {
         self.tcp_mut().into_iter().for_each(Tcp::end_burst);
+        self.fabric_mut().into_iter().for_each(|it| it.end_burst());
     }
 
     /// What another process needs to reach this one.

@@ -8,18 +8,18 @@ use std::ptr::{self, null_mut};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use candor_base::sys;
-
 use super::ffi::{self, CqEntry, Library, Opaque};
 use super::info::Offer;
 use crate::accelerator::Device;
-use crate::fabric::{Registrar, memlock};
+use crate::fabric::{Pages, Registrar, memlock};
 use crate::{Remote, RemoteAccess, Span};
 
 /// The most completions that one poll takes.
-pub const BATCH: usize = 16;
-/// The transport has fewer operations than this under way.
+const BATCH: usize = 16;
+/// Operations are numbered below this.
 pub const COMPLETIONS: usize = 2048;
+/// The size of a `struct fi_context2`.
+const CONTEXT: usize = 64;
 const LONGEST_NAME: usize = 256;
 pub const LOCAL_ACCESS: u64 = ffi::SEND | ffi::RECV | ffi::READ | ffi::WRITE;
 
@@ -38,9 +38,11 @@ pub struct Endpoint {
     av: *mut ffi::Av,
     cq: *mut ffi::Cq,
     ep: *mut ffi::Ep,
+    /// The address of the room in which the provider keeps its notes on each operation, by number.
+    contexts: usize,
     /// What posted operations may point to, until the endpoint is closed. Each has its registration,
     /// or null.
-    memory: Mutex<Vec<(Box<dyn Send>, *mut ffi::Mr)>>,
+    memory: Mutex<Vec<(Pages, *mut ffi::Mr)>>,
 }
 
 // SAFETY: the provider was asked for objects that any thread may use, one at a time, and the engine's
@@ -61,12 +63,6 @@ impl Local {
         Self { span: self.span.part(0..len), ..self }
     }
 }
-
-/// Where the provider keeps its notes on one operation, which are followed by our number for it.
-#[derive(Clone, Copy)]
-pub struct Context(usize);
-
-const CONTEXT_WORDS: usize = 8;
 
 #[derive(Clone, Copy)]
 pub enum Operation {
@@ -96,6 +92,7 @@ unsafe fn close<T>(object: *mut ffi::Object<T>) -> bool {
 
 impl Endpoint {
     pub fn open(offer: &Offer, peers: usize) -> Result<Arc<Self>, String> {
+        let contexts = Pages::new(COMPLETIONS * CONTEXT)?;
         let mut this = Self {
             name: format!("{} on {}", offer.provider, offer.domain),
             library: offer.library,
@@ -109,7 +106,8 @@ impl Endpoint {
             av: null_mut(),
             cq: null_mut(),
             ep: null_mut(),
-            memory: Mutex::default(),
+            contexts: contexts.span.address(),
+            memory: Mutex::new(vec![(contexts, null_mut())]),
         };
         // SAFETY: each call gets objects that an earlier one has made, and valid attributes.
         unsafe {
@@ -231,42 +229,24 @@ impl Endpoint {
 
     /// So many buffers of this size, which last as long as the endpoint.
     pub fn buffers(&self, count: usize, size: usize) -> Result<Vec<Local>, String> {
-        let pages = sys::map(None, count * size)
-            .map_err(|why| format!("there is no memory for buffers: {why}"))?;
-        // SAFETY: the pages are only reached by the span from here on, and each buffer has one user at
-        // a time.
-        let whole =
-            unsafe { Span::new(pages.as_mut_ptr().expose_provenance(), count * size, None) };
+        let pages = Pages::new(count * size)?;
+        let whole = pages.span;
         let register = || self.register_raw(whole.addresses(), LOCAL_ACCESS, None);
-        let mr = self.needs_local_regions().then(register).transpose()?.unwrap_or_default();
-        self.keep(pages, mr);
-        // SAFETY: it is null or has just been made.
-        let descriptor =
-            unsafe { mr.as_ref() }.map_or(0, |mr| mr.tables.descriptor.expose_provenance());
+        let (mr, descriptor, _) =
+            self.needs_local_regions().then(register).transpose()?.unwrap_or_default();
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner).push((pages, mr));
         let buffer =
             |index| Local { span: whole.part(index * size..(index + 1) * size), descriptor };
         Ok((0..count).map(buffer).collect())
     }
 
-    /// A completion gives this number back.
-    pub fn context(&self, number: usize) -> Context {
-        let mut words = vec![0; CONTEXT_WORDS + 1];
-        words[CONTEXT_WORDS] = number;
-        let context = Context(words.as_mut_ptr().expose_provenance());
-        self.keep(words, null_mut());
-        context
-    }
-
-    fn keep(&self, memory: impl Send + 'static, mr: *mut ffi::Mr) {
-        self.memory.lock().unwrap_or_else(PoisonError::into_inner).push((Box::new(memory), mr));
-    }
-
+    /// The registration, its descriptor and its key.
     fn register_raw(
         &self,
         addresses: Range<usize>,
         access: u64,
         gpu: Option<Device>,
-    ) -> Result<*mut ffi::Mr, String> {
+    ) -> Result<(*mut ffi::Mr, usize, u64), String> {
         let iov = libc::iovec {
             iov_base: ptr::with_exposed_provenance_mut(addresses.start),
             iov_len: addresses.len(),
@@ -296,8 +276,8 @@ impl Endpoint {
                     })
                     .inspect_err(|_| _ = close(mr))?;
             }
+            Ok((mr, (*mr).tables.descriptor.expose_provenance(), (*mr).tables.key))
         }
-        Ok(mr)
     }
 
     /// While the region lives, the memory may be used in the ways that `access` allows.
@@ -308,10 +288,7 @@ impl Endpoint {
         gpu: Option<Device>,
     ) -> Result<Region, String> {
         let origin = if self.mr_mode & ffi::MR_VIRT_ADDR != 0 { 0 } else { addresses.start };
-        let mr = self.register_raw(addresses, access, gpu)?;
-        // SAFETY: it has been made and enabled, so it has its key.
-        let ffi::MrFacts { descriptor, key } = unsafe { (&raw const (*mr).tables).read() };
-        let descriptor = descriptor.expose_provenance();
+        let (mr, descriptor, key) = self.register_raw(addresses, access, gpu)?;
         let region = Region {
             mr: mr.expose_provenance(),
             descriptor,
@@ -323,15 +300,11 @@ impl Endpoint {
         has_key.then_some(region).ok_or_else(|| format!("{} gave no key", self.name))
     }
 
-    /// Gives false if the provider has no room now. The context has no other operation under way.
+    /// Gives false if the provider has no room now. No other operation under way has the number.
     #[inline]
-    pub fn post(
-        &self,
-        operation: Operation,
-        local: Local,
-        Context(context): Context,
-    ) -> Result<bool, String> {
-        let len = local.span.size();
+    pub fn post(&self, operation: Operation, local: Local, number: usize) -> Result<bool, String> {
+        assert!(number < COMPLETIONS);
+        let (len, context) = (local.span.size(), self.contexts + number * CONTEXT);
         let iov = &libc::iovec {
             iov_base: ptr::with_exposed_provenance_mut(local.span.address()),
             iov_len: len,
@@ -388,7 +361,7 @@ impl Endpoint {
         match -count {
             ..=0 => entries[..count as usize]
                 .iter()
-                .filter_map(|it| completion(it.context, Ok(it.len)))
+                .filter_map(|it| self.completion(it.context, Ok(it.len)))
                 .for_each(take),
             libc::EAGAIN | libc::EINTR => {}
             ffi::EAVAIL => self.next_failure().into_iter().for_each(&mut take),
@@ -418,10 +391,16 @@ impl Endpoint {
         };
         let what = self.library.describe(error.err);
         let detail = detail.filter(|it| !it.is_empty() && *it != what).map(|it| format!(" ({it})"));
-        completion(
+        self.completion(
             error.context,
             Err(format!("{} reports \"{what}\"{}", self.name, detail.unwrap_or_default())),
         )
+    }
+
+    /// `None` for what the provider has done on its own account.
+    #[inline]
+    fn completion(&self, context: usize, outcome: Result<usize, String>) -> Option<Completion> {
+        Some(Completion { number: context.checked_sub(self.contexts)? / CONTEXT, outcome })
     }
 
     /// Whether the descriptor will announce all further work.
@@ -430,14 +409,6 @@ impl Endpoint {
         self.descriptor.is_some()
             && unsafe { ((*(*self.fabric).tables).trywait)(self.fabric, &mut fid(self.cq), 1) } == 0
     }
-}
-
-/// `None` for what the provider has done on its own account.
-#[inline]
-fn completion(context: usize, outcome: Result<usize, String>) -> Option<Completion> {
-    let words = ptr::with_exposed_provenance::<usize>(context);
-    // SAFETY: any other context is one of ours.
-    (context != 0).then(|| Completion { number: unsafe { *words.add(CONTEXT_WORDS) }, outcome })
 }
 
 impl Drop for Endpoint {

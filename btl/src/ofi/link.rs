@@ -12,6 +12,7 @@ use std::time::Instant;
 use super::endpoint::{Local, Operation};
 use super::ffi;
 use super::port::{Piece, Pinned, Port, Registering, Work};
+use crate::fabric::Transfer;
 use crate::fabric::frame::{self, HEAD, Head, Incoming, Tag, put_words, words};
 use crate::{
     Body, Direction, Loss, LossKind, Packet, Peer, Remote, Sent, Sink, Span, Started, queue_by_size,
@@ -20,10 +21,7 @@ use crate::{
 /// The frames that one end may have on their way to the other.
 const WINDOW: u16 = 256;
 const FRONT: usize = HEAD + size_of::<u32>();
-/// Gets and puts go in such pieces, and only so many are with the provider, so that frames get
-/// their turn.
-const LONGEST_PIECE: usize = 1 << 20;
-const MOST_POSTED: usize = 4 << 20;
+/// Only so many pieces of gets and puts are with the provider, so that frames get their turn.
 const MOST_PIECES: usize = 64;
 
 pub struct Link {
@@ -35,7 +33,7 @@ pub struct Link {
     /// The longest frame that both ends have buffers for.
     frame: usize,
     /// Frames so far. They wrap.
-    pub sent: u32,
+    sent: u32,
     pub received: u32,
     /// Those that have overtaken others, by number.
     early: HashMap<u32, Vec<u8>>,
@@ -44,6 +42,8 @@ pub struct Link {
     /// Credits that the peer has not been told of.
     freed: u16,
     buffers: usize,
+    /// A frame of short packets that has yet to leave. It has had its credit.
+    held: Option<Held>,
     /// Frames of our own that have yet to leave.
     owed: VecDeque<(Tag, [u64; 3])>,
     incoming: Incoming,
@@ -60,6 +60,13 @@ pub struct Link {
     pub fault: Option<(Instant, Loss)>,
 }
 
+struct Held {
+    buffer: Local,
+    len: usize,
+    /// It waits only for room in the provider.
+    is_due: bool,
+}
+
 /// What is left of a get or a put that has not been posted in full.
 #[derive(Clone)]
 struct Waiting {
@@ -68,11 +75,6 @@ struct Waiting {
     remote: Remote,
     token: u64,
     region: Option<Arc<Pinned>>,
-}
-
-/// The peer that a frame says it is from.
-pub fn sender_of(frame: &[u8]) -> Option<Peer> {
-    Head::split(frame).map(|(head, _)| Peer(head.sender))
 }
 
 impl Link {
@@ -90,6 +92,7 @@ impl Link {
             credits: WINDOW,
             freed,
             buffers,
+            held: None,
             owed,
             incoming,
             windows,
@@ -114,10 +117,20 @@ impl Link {
     #[inline]
     pub fn needs_service(&self) -> bool {
         !self.owed.is_empty()
+            || self.held.as_ref().is_some_and(|it| it.is_due)
             || self.freed >= WINDOW / 2
             || !self.waiting.is_empty()
             || self.fault.is_some()
             || self.has_departed()
+    }
+
+    /// The frames that the peer must get in order to have every packet so far.
+    pub fn frames(&self) -> u32 {
+        self.sent.wrapping_add(self.held.is_some().into())
+    }
+
+    pub fn end(self, port: &mut Port) {
+        self.held.into_iter().for_each(|held| port.return_buffer(held.buffer));
     }
 
     /// Whether the peer has finished, and all its frames are here.
@@ -137,6 +150,7 @@ impl Link {
 
     /// Posts what is owed or waiting, as far as there is room.
     pub fn serve(&mut self, port: &mut Port) {
+        self.release(port);
         while let Some(&(tag, words)) = self.owed.front()
             && self.post_frame(port, tag, 0, size_of_val(&words), |into| put_words(into, &words))
         {
@@ -146,17 +160,53 @@ impl Link {
             self.post_frame(port, Tag::Credit, 0, 0, |_| {});
         }
         while self.posted.0 < MOST_PIECES
-            && self.posted.1 < MOST_POSTED
+            && self.posted.1 < port.sizes.most_posted
             && self.post_piece(port).is_some()
         {}
     }
 
     #[inline]
     pub fn send(&mut self, port: &mut Port, packet: &Packet<dyn Body + '_>, cursor: usize) -> Sent {
+        // One system call does for the last packet of a burst and those before it.
+        if self.held.is_some() && cursor == 0 && self.append(port, packet) {
+            self.release(port);
+            return Sent::Whole;
+        }
         frame::send(packet, cursor, self.frame - FRONT, |cut| {
-            self.credits > 0
+            self.release(port)
+                && self.credits > 0
                 && self.post_frame(port, cut.tag, packet.kind, cut.len, |into| cut.fill(into))
         })
+    }
+
+    /// Takes a short packet for the next [`release`](Self::release), if there is room.
+    #[inline]
+    pub fn hold_back(&mut self, port: &mut Port, packet: &Packet<dyn Body + '_>) -> bool {
+        if self.append(port, packet) {
+            return true;
+        }
+        let has_room = self.release(port) && self.credits > 0;
+        let Some(buffer) = has_room.then(|| self.take_buffer(port)).flatten() else { return false };
+        self.credits -= 1;
+        self.held = Some(Held { buffer, len: FRONT, is_due: false });
+        self.append(port, packet)
+    }
+
+    #[inline]
+    fn append(&mut self, port: &Port, packet: &Packet<dyn Body + '_>) -> bool {
+        let Some(Held { buffer, len, .. }) = &mut self.held else { return false };
+        let room = &mut buffer.span.bytes_mut()[*len..self.frame.min(port.sizes.burst)];
+        frame::append(packet, room).map(|used| *len += used).is_some()
+    }
+
+    /// Posts what is held back. Until that has worked, no other frame leaves.
+    #[inline]
+    pub fn release(&mut self, port: &mut Port) -> bool {
+        let Some(Held { buffer, len, .. }) = self.held else { return true };
+        let has_left =
+            self.fault.is_none() && self.post_filled(port, (Tag::Several, 0), buffer, len);
+        self.held = (!has_left).then_some(Held { buffer, len, is_due: true });
+        has_left
     }
 
     #[inline]
@@ -175,30 +225,39 @@ impl Link {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
-        let Some(buffer) = self.take_buffer(port) else { return false };
-        let mut frame = buffer.first(FRONT + len);
-        let (front, rest) = frame.span.bytes_mut().split_at_mut(FRONT);
-        front[..HEAD].copy_from_slice(
-            &Head { tag, kind, credits: self.freed, sender: self.sender }.encode(),
-        );
-        front[HEAD..].copy_from_slice(&self.sent.to_le_bytes());
-        fill(rest);
-        if !self.post(port, Operation::Send(self.address), frame, Work::Send(self.peer, buffer)) {
+        let buffer = self.held.is_none().then(|| self.take_buffer(port)).flatten();
+        let Some(mut buffer) = buffer else { return false };
+        fill(&mut buffer.span.bytes_mut()[FRONT..FRONT + len]);
+        if !self.post_filled(port, (tag, kind), buffer, FRONT + len) {
+            port.return_buffer(buffer);
             return false;
         }
-        (self.sent, self.freed) = (self.sent.wrapping_add(1), 0);
         self.credits -= u16::from(tag.costs_credit());
         true
     }
 
+    /// Adds the front to a frame of this whole length.
+    #[inline]
+    fn post_filled(&mut self, port: &mut Port, what: (Tag, u8), buffer: Local, len: usize) -> bool {
+        let ((tag, kind), mut frame) = (what, buffer.first(len));
+        let head = Head { tag, kind, credits: self.freed, sender: self.sender };
+        frame.span.bytes_mut()[..HEAD].copy_from_slice(&head.encode());
+        frame.span.bytes_mut()[HEAD..FRONT].copy_from_slice(&self.sent.to_le_bytes());
+        if !self.post(port, Operation::Send(self.address), frame, Work::Send(self.peer, buffer)) {
+            return false;
+        }
+        (self.sent, self.freed) = (self.sent.wrapping_add(1), 0);
+        true
+    }
+
+    /// If it gives false, any buffer is still the caller's.
     #[inline]
     fn post(&mut self, port: &mut Port, operation: Operation, local: Local, work: Work) -> bool {
-        let buffer = work.send_buffer();
+        let has_buffer = work.send_buffer().is_some();
         let Err(failure) = port.post(operation, local, work) else {
-            self.buffers += usize::from(buffer.is_some());
+            self.buffers += usize::from(has_buffer);
             return true;
         };
-        buffer.into_iter().for_each(|buffer| port.return_buffer(buffer));
         failure.into_iter().for_each(|why| self.fail(LossKind::LinkFailed, why));
         false
     }
@@ -262,7 +321,7 @@ impl Link {
         self.credits = self.credits.checked_add(head.credits)?;
         self.freed = self.freed.checked_add(head.tag.costs_credit().into())?;
         match head.tag {
-            Tag::Whole | Tag::First | Tag::More => {
+            Tag::Whole | Tag::First | Tag::More | Tag::Several => {
                 self.incoming.deliver(self.peer, head, bytes, sink)?
             }
             Tag::Credit => {}
@@ -304,7 +363,7 @@ impl Link {
     pub fn start_transfer(
         &mut self,
         registering: &mut Registering,
-        (direction, local, remote): (Direction, Span, Remote),
+        (direction, local, remote): Transfer,
         token: u64,
     ) -> Started {
         let access = if direction == Direction::Get {
@@ -331,7 +390,7 @@ impl Link {
         let Waiting { direction, local, remote, token, region } = waiting.clone();
         let is_copied = region.is_none() && port.endpoint.needs_local_regions();
         let buffer = if is_copied { Some(self.take_buffer(port)?) } else { None };
-        let longest = buffer.map_or(LONGEST_PIECE.min(port.longest_piece), |it| it.span.size());
+        let longest = buffer.map_or(port.sizes.piece, |it| it.span.size());
         let memory = local.part(0..local.size().min(longest));
         let mut place = match (&region, buffer) {
             (Some(pinned), _) => pinned.0.local(memory),
@@ -346,7 +405,10 @@ impl Link {
             }
         };
         let work = Work::Piece(self.peer, Piece { token, direction, memory, buffer, region });
-        self.post(port, operation, place, work).then_some(())?;
+        if !self.post(port, operation, place, work) {
+            buffer.into_iter().for_each(|buffer| port.return_buffer(buffer));
+            return None;
+        }
         self.posted = (self.posted.0 + 1, self.posted.1 + memory.size());
         match self.waiting.front_mut().filter(|_| memory.size() < local.size()) {
             Some(rest) => {

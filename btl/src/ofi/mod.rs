@@ -1,10 +1,10 @@
 //! The libfabric transport: one reliable datagram endpoint for all peers, opened on first use.
 //!
-//! It asks a provider only for untagged messages, reads and writes. As with verbs, the pair's TCP
-//! connection carries the `setup`, reports a peer's death, and takes over if the fabric does not work.
-//! This file holds the table of peers, `poll` hands out what arrives, and `link` holds the data path.
+//! It asks a provider only for untagged messages, reads and writes. `setup` opens and ends links, `poll`
+//! hands out what arrives, and `link` holds the data path.
 
 mod choice;
+mod driver;
 mod endpoint;
 mod ffi;
 mod info;
@@ -12,21 +12,20 @@ mod link;
 mod poll;
 mod port;
 mod setup;
-mod transport;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use candor_base::Settings;
 use candor_base::sys::{complain, host_name};
 
-use self::endpoint::Region;
 use self::info::Offer;
 use self::link::Link;
 use self::port::{Port, Registering, Sizes};
 use self::setup::Proof;
-use crate::fabric::{Absence, Hooks, RegistrationCache, is_first_to_speak};
-use crate::{Command, Loss, News, Peer, ProcessId, tcp};
+use crate::burst::Burst;
+use crate::fabric::{Absence, Common, Hooks, Peers, RegistrationCache, is_first_to_speak, memlock};
+use crate::{Peer, ProcessId, tcp};
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -77,32 +76,8 @@ pub fn domains(config: &Config) -> Result<Vec<String>, Absence> {
     Ok(choice::find(config)?.iter().map(describe).collect())
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
-    Unused,
-    /// The peer's job does without libfabric.
-    Unequipped,
-    Connecting,
-    Open,
-    /// The peer has said goodbye.
-    Departed,
-    /// It is lost, or has been left to TCP.
-    Ended,
-}
-
-struct PeerState {
-    state: State,
-    /// It is in `needy`.
-    is_needy: bool,
-    link: Option<Box<Link>>,
-    id: ProcessId,
-    host: String,
-}
-
 pub(crate) struct Ofi {
-    /// Indexed by peer.
-    peers: Vec<PeerState>,
-    cache: RegistrationCache<Region>,
+    common: Common<Self>,
     /// The first connection opens it, when the program has most likely chosen its GPU.
     port: Option<Port>,
     /// Why it cannot be opened, or is of no more use.
@@ -110,25 +85,19 @@ pub(crate) struct Ofi {
     /// All are of one provider.
     offers: Vec<Offer>,
     sizes: Sizes,
-    me: ProcessId,
     config: Config,
-    commands: VecDeque<(Peer, Command)>,
-    /// What has come out of band, for the next poll.
-    news: Vec<(Peer, News)>,
     /// By peer that is connecting.
     proofs: HashMap<Peer, Proof>,
     /// Hosts that a proof has failed to reach, so that its time limit is not waited out again.
     unreached_hosts: Vec<String>,
-    /// Peers whose links have something to post, or have ended.
-    needy: Vec<Peer>,
-    is_closing: bool,
-    /// Losses that the next poll reports.
-    losses: Vec<(Peer, Loss)>,
+    burst: Burst,
+    is_armed: bool,
     /// Something has been posted or has completed since the last sleep, and when that was last so.
     is_active: bool,
     last_active: Instant,
-    polls_to_clock: u32,
-    tidying_due: Instant,
+    /// When a receive failed and why, and when a link last ended, which may explain that.
+    failed_receive: Option<(Instant, String)>,
+    last_end: Option<Instant>,
 }
 
 impl Ofi {
@@ -144,28 +113,23 @@ impl Ofi {
         }
         let cache = match first.is_software() {
             true => RegistrationCache::weightless(),
-            false => RegistrationCache::pinning(config.hooks),
+            false => RegistrationCache::pinning(config.hooks, memlock::limit()),
         };
         Ok(Self {
-            peers: Vec::new(),
-            cache,
+            common: Common::new(Peers::new(me, config.is_demanded, config.verbose), cache),
             port: None,
             failure: None,
             sizes: Sizes::of(first),
             offers,
-            me,
             config,
-            commands: VecDeque::new(),
-            news: Vec::new(),
             proofs: HashMap::new(),
             unreached_hosts: Vec::new(),
-            needy: Vec::new(),
-            is_closing: false,
-            losses: Vec::new(),
+            burst: Burst::default(),
+            is_armed: false,
             is_active: false,
             last_active: Instant::now(),
-            polls_to_clock: 0,
-            tidying_due: Instant::now(),
+            failed_receive: None,
+            last_end: None,
         })
     }
 
@@ -176,23 +140,13 @@ impl Ofi {
         peer: Peer,
         act: impl FnOnce(&mut Link, &mut Registering) -> R,
     ) -> Option<R> {
-        let them = self.peers.get_mut(peer.index())?;
-        let (link, port) = (them.link.as_mut()?, self.port.as_mut()?);
-        let result = act(link, &mut Registering { port, cache: &mut self.cache, job: self.me.job });
-        if link.needs_service() && !std::mem::replace(&mut them.is_needy, true) {
-            self.needy.push(peer);
+        let Common { peers, cache, .. } = &mut self.common;
+        let (job, link, port) = (peers.me.job, peers.link(peer)?, self.port.as_mut()?);
+        let result = act(link, &mut Registering { port, cache, job });
+        if link.needs_service() {
+            peers.attend_to(peer);
         }
         self.is_active = true;
         Some(result)
-    }
-
-    /// Both processes, with their hosts.
-    fn ends(&self, peer: Peer) -> String {
-        format!("{} and {}", self.name(Peer(self.me.rank)), self.name(peer))
-    }
-
-    fn name(&self, peer: Peer) -> String {
-        let them = &self.peers[peer.index()];
-        them.id.name(self.me, &them.host)
     }
 }

@@ -7,9 +7,7 @@ use std::sync::Arc;
 
 use candor_base::sys::{complain, host_name};
 
-use super::endpoint::{
-    COMPLETIONS, Completion, Context, Endpoint, LOCAL_ACCESS, Local, Operation, Region,
-};
+use super::endpoint::{COMPLETIONS, Completion, Endpoint, LOCAL_ACCESS, Local, Operation, Region};
 use super::info::Offer;
 use super::{Config, ffi};
 use crate::fabric::{Debit, EAGER_LIMIT, GpuCache, RegistrationCache, is_first_to_speak};
@@ -26,6 +24,12 @@ pub struct Sizes {
     /// Of every buffer.
     pub frame: usize,
     pub eager_limit: usize,
+    /// Shorter packets may wait for others of their burst, to share a frame of up to `burst` bytes.
+    pub short_below: usize,
+    pub burst: usize,
+    /// Gets and puts go in such pieces, of which one peer has so many bytes with the provider.
+    pub piece: usize,
+    pub most_posted: usize,
     receives: usize,
     /// The most send buffers, and how many of them one peer may hold.
     sends: usize,
@@ -34,28 +38,35 @@ pub struct Sizes {
 
 impl Sizes {
     pub fn of(offer: &Offer) -> Self {
-        let usual = match offer.provider.as_str() {
+        let usual = Self {
+            // The most that `ofi_rxm` sends without a rendezvous of its own.
+            frame: 16 << 10,
+            eager_limit: EAGER_LIMIT,
+            short_below: if offer.is_software() { 2 << 10 } else { 0 },
+            burst: 16 << 10,
+            piece: 1 << 20,
+            most_posted: 4 << 20,
+            receives: 128,
+            sends: 256,
+            sends_per_peer: 32,
+        };
+        let sizes = match offer.provider.as_str() {
             // Each frame is a system call, and a remote read a round trip through both kernels.
             "tcp" | "net" => Self {
                 frame: (128 << 10) + 128,
                 eager_limit: 256 << 10,
+                short_below: 9 << 10,
+                burst: 60 << 10,
                 receives: 8,
-                sends: 256,
-                sends_per_peer: 32,
+                ..usual
             },
-            // The most that `ofi_rxm` sends without a rendezvous of its own.
-            _ => Self {
-                frame: 16 << 10,
-                eager_limit: EAGER_LIMIT,
-                receives: 128,
-                sends: 256,
-                sends_per_peer: 32,
-            },
+            _ => usual,
         };
         Self {
-            frame: usual.frame.min(offer.longest_message),
-            receives: usual.receives.min(offer.most_receives),
-            ..usual
+            frame: sizes.frame.min(offer.longest_message),
+            piece: sizes.piece.min(offer.longest_message),
+            receives: sizes.receives.min(offer.most_receives),
+            ..sizes
         }
     }
 }
@@ -95,9 +106,8 @@ pub struct Port {
     pub endpoint: Arc<Endpoint>,
     pub sizes: Sizes,
     pub is_software: bool,
-    pub longest_piece: usize,
     /// By number.
-    operations: Vec<(Context, Option<Work>)>,
+    operations: Vec<Option<Work>>,
     vacant: Vec<usize>,
     /// Those that have been taken from the provider, and not yet acted on.
     pub completions: VecDeque<Completion>,
@@ -114,7 +124,6 @@ impl Port {
         let mut port = Self {
             sizes,
             is_software: offer.is_software(),
-            longest_piece: offer.longest_message,
             operations: Vec::new(),
             vacant: Vec::new(),
             completions: VecDeque::new(),
@@ -142,11 +151,11 @@ impl Port {
             return Err(None);
         }
         let number = self.vacant.pop().unwrap_or_else(|| {
-            self.operations.push((self.endpoint.context(self.operations.len()), None));
+            self.operations.push(None);
             self.operations.len() - 1
         });
-        match self.endpoint.post(operation, local, self.operations[number].0) {
-            Ok(true) => self.operations[number].1 = Some(work),
+        match self.endpoint.post(operation, local, number) {
+            Ok(true) => self.operations[number] = Some(work),
             refusal => {
                 self.vacant.push(number);
                 return Err(refusal.err());
@@ -162,7 +171,7 @@ impl Port {
     /// The work that is complete.
     #[inline]
     pub fn finish(&mut self, number: usize) -> Option<Work> {
-        self.operations.get_mut(number)?.1.take().inspect(|_| self.vacant.push(number))
+        self.operations.get_mut(number)?.take().inspect(|_| self.vacant.push(number))
     }
 
     #[inline]
@@ -205,7 +214,7 @@ impl Port {
 
     /// Whether a get or a put with this peer is with the provider, as far as it has said.
     pub fn has_pieces_with(&self, peer: Peer) -> bool {
-        let is_its = |(number, (_, work)): (usize, &(Context, Option<Work>))| {
+        let is_its = |(number, work): (usize, &Option<Work>)| {
             matches!(work, Some(Work::Piece(with, _)) if *with == peer)
                 && self.completions.iter().all(|it| it.number != number)
         };
@@ -214,7 +223,7 @@ impl Port {
 
     /// Ends the registrations of operations with a lost peer, which may never complete.
     pub fn abandon(&mut self, peer: Peer) {
-        for (_, work) in &mut self.operations {
+        for work in &mut self.operations {
             if let Some(Work::Piece(with, piece)) = work
                 && *with == peer
             {

@@ -38,7 +38,6 @@ use candor_base::codec::Wire;
 use candor_base::settings::PortRange;
 
 use self::address::Address;
-use self::burst::Burst;
 use self::dial::Dial;
 use self::events::{EventSource, Events, FlowId, Watched};
 use self::handshake::{Caller, Secret};
@@ -47,6 +46,7 @@ use self::listener::Listener;
 use self::repair::Repair;
 pub use self::silence::limit_silence;
 use self::stream::{Buffers, End, SMALL_PACKET, Stream};
+use crate::burst::Burst;
 use crate::{
     Body, Capabilities, Deaf, Loss, Packet, Peer, Postponed, ProcessId, Sent, Sink, Sleep,
     Transport,

@@ -1,20 +1,50 @@
-//! An open adapter, with the queues that all its connections share.
+//! This host's adapters, through libibverbs.
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::RawFd;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use candor_base::above_stdio;
 
-use super::explain;
-use super::ffi::{self, Completion, Library, Opaque};
+use super::device::{Adapter, BATCH, Device, Host, Local, MemoryRegion, QueuePair};
+use super::ffi::{self, ACCESS_RELAXED_ORDERING as RELAXED, Completion, Library, Opaque};
+use super::ports::{GidEntry, ports};
+use super::{Config, explain, offer, queue_pair};
+use crate::fabric::{Absence, memlock};
 
-/// The most completions that one poll takes, and receives that one call posts.
-pub const BATCH: usize = 32;
+pub struct System;
 
-pub struct Adapter {
+impl Host for System {
+    /// Only an active port makes it load libibverbs.
+    fn addresses(&self, config: &Config) -> Result<Vec<GidEntry>, Absence> {
+        let (mut addresses, mut names) = (offer::choose(&ports(), config)?, Vec::new());
+        for_each_device(ffi::library()?, |name, _| names.push(name.to_owned()));
+        addresses.retain(|address| names.contains(&address.device));
+        if addresses.is_empty() {
+            let why = "libibverbs finds none of the active devices; install their provider, and \
+                       give a container the files in /dev/infiniband";
+            return Err(String::from(why).into());
+        }
+        Ok(addresses)
+    }
+
+    fn has(&self, address: &GidEntry) -> bool {
+        address.is_current()
+    }
+
+    fn memlock(&self) -> Option<u64> {
+        memlock::limit()
+    }
+
+    fn open(&self, name: &str, completions: usize, receives: usize) -> Result<Device, String> {
+        Ok(Arc::new(Context::open(name, completions, receives)?))
+    }
+}
+
+pub struct Context {
     pub name: String,
     pub limits: ffi::DeviceAttr,
     pub library: &'static Library,
@@ -23,19 +53,14 @@ pub struct Adapter {
     channel: *mut ffi::Channel,
     pub cq: Opaque,
     pub srq: Opaque,
+    room: (usize, usize),
+    descriptors: [RawFd; 2],
 }
 
 // SAFETY: libibverbs' objects may be used from any thread, and from several at once.
-unsafe impl Send for Adapter {}
+unsafe impl Send for Context {}
 // SAFETY: as above.
-unsafe impl Sync for Adapter {}
-
-/// The devices that this process is able to open.
-pub fn names() -> Result<Vec<String>, String> {
-    let mut names = Vec::new();
-    for_each_device(ffi::library()?, |name, _| names.push(name.into()));
-    Ok(names)
-}
+unsafe impl Sync for Context {}
 
 fn for_each_device(library: &Library, mut visit: impl FnMut(&str, Opaque)) {
     let mut count = 0;
@@ -68,9 +93,8 @@ pub fn done(result: i32) -> io::Result<()> {
     if result == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(result.abs())) }
 }
 
-impl Adapter {
-    /// The queues get at most these sizes; `limits` says what the device allows.
-    pub fn open(name: &str, completions: usize, receives: usize) -> Result<Arc<Self>, String> {
+impl Context {
+    fn open(name: &str, completions: usize, receives: usize) -> Result<Self, String> {
         let library = ffi::library()?;
         let mut context = Err(io::ErrorKind::NotFound.into());
         for_each_device(library, |found, device| {
@@ -89,6 +113,8 @@ impl Adapter {
             channel: null_mut(),
             cq: null_mut(),
             srq: null_mut(),
+            room: (0, 0),
+            descriptors: [-1; 2],
         };
         // SAFETY: each call gets objects that an earlier one has made, and valid attributes.
         unsafe {
@@ -109,11 +135,13 @@ impl Adapter {
             let mut shape = ffi::SrqInitAttr { max_wr, max_sge: 1, ..Default::default() };
             device.srq = made((library.ibv_create_srq)(device.pd, &mut shape))
                 .map_err(failed("make a shared receive queue"))?;
-            for fd in device.descriptors() {
+            device.room = (completions as usize, max_wr as usize);
+            device.descriptors = [(*device.channel).fd, (*context).async_fd];
+            for fd in device.descriptors {
                 libc::fcntl(fd, libc::F_SETFL, libc::fcntl(fd, libc::F_GETFL) | libc::O_NONBLOCK);
             }
         }
-        Ok(Arc::new(device))
+        Ok(device)
     }
 
     pub fn port(&self, number: u8) -> Result<ffi::PortAttr, String> {
@@ -123,20 +151,62 @@ impl Adapter {
             .map_err(|error| explain::refusal(&self.name, "describe its port", &error))?;
         Ok(port)
     }
+}
 
-    /// Readable after a completion that [`arm`](Self::arm) has asked about, and after an event.
-    pub fn descriptors(&self) -> [RawFd; 2] {
-        // SAFETY: both objects live as long as the device.
-        unsafe { [(*self.channel).fd, (*self.context).async_fd] }
+impl Adapter for Context {
+    fn name(&self) -> &str {
+        &self.name
     }
 
-    pub fn arm(&self) -> io::Result<()> {
+    fn room(&self) -> (usize, usize) {
+        self.room
+    }
+
+    fn is_down(&self, port: u8) -> bool {
+        self.port(port).is_ok_and(|port| port.state != ffi::PORT_ACTIVE)
+    }
+
+    fn queue_pair(self: Arc<Self>, here: &GidEntry) -> Result<QueuePair, String> {
+        queue_pair::create(self, here)
+    }
+
+    fn register(
+        self: Arc<Self>,
+        range: Range<usize>,
+        dma_buf: Option<(BorrowedFd, usize)>,
+        access: u32,
+    ) -> io::Result<MemoryRegion> {
+        let (library, pd, at, len) = (self.library, self.pd, range.start as u64, range.len());
+        let too_old = || io::Error::other("libibverbs is older than version 34");
+        let by_file = dma_buf.map(|_| library.ibv_reg_dmabuf_mr.ok_or_else(too_old));
+        let by_file = by_file.transpose()?.zip(dma_buf);
+        // SAFETY: the kernel checks the range, and holds a dma-buf by itself from then on.
+        let register = |access| unsafe {
+            let mr = made(match (by_file, library.ibv_reg_mr_iova2) {
+                (Some((call, (file, offset))), _) => {
+                    call(pd, offset as u64, len, at, file.as_raw_fd(), access)
+                }
+                (None, Some(call)) => call(pd, at as *mut u8, len, at, access),
+                (None, None) => (library.ibv_reg_mr)(pd, at as *mut u8, len, access & !RELAXED),
+            })?;
+            let _owner = Box::new(Registered(Arc::clone(&self), mr.expose_provenance()));
+            Ok(MemoryRegion { lkey: (*mr).lkey, rkey: (*mr).rkey, _owner })
+        };
+        register(access).or_else(|error: io::Error| match error.raw_os_error() {
+            Some(libc::EINVAL | libc::EOPNOTSUPP) if access & RELAXED != 0 => {
+                register(access & !RELAXED)
+            }
+            _ => Err(error),
+        })
+    }
+
+    fn arm(&self) -> [RawFd; 2] {
         // SAFETY: the queue belongs to the context.
-        done(unsafe { ((*self.context).req_notify_cq)(self.cq, 0) })
+        unsafe { ((*self.context).req_notify_cq)(self.cq, 0) };
+        self.descriptors
     }
 
-    /// Takes the notices that `arm` has led to. A queue cannot be destroyed with any outstanding.
-    pub fn clear_notices(&self) {
+    fn clear_notices(&self) {
         let (mut cq, mut cq_context) = (null_mut(), null_mut());
         // SAFETY: the channel does not block, and has only our queue.
         unsafe {
@@ -146,8 +216,7 @@ impl Adapter {
         }
     }
 
-    /// The next asynchronous event, already acknowledged.
-    pub fn next_event(&self) -> Option<ffi::AsyncEvent> {
+    fn next_event(&self) -> Option<ffi::AsyncEvent> {
         let mut event = ffi::AsyncEvent::default();
         // SAFETY: the descriptor does not block, and only an event that was got is acknowledged.
         unsafe {
@@ -157,40 +226,42 @@ impl Adapter {
         Some(event)
     }
 
-    /// How many completions were taken, or `None` if the queue is broken.
-    #[inline]
-    pub fn poll(&self, into: &mut [Completion; BATCH]) -> Option<usize> {
+    fn poll(&self, into: &mut [Completion; BATCH]) -> Option<usize> {
         // SAFETY: there is room for that many.
         unsafe { ((*self.context).poll_cq)(self.cq, BATCH as _, into.as_mut_ptr()) }.try_into().ok()
     }
 
-    /// Hands up to [`BATCH`] buffers, each with its id, to the shared receive queue.
-    ///
-    /// # Safety
-    /// Each is registered, and left alone until its completion.
-    pub unsafe fn post_receives(
-        &self,
-        buffers: impl ExactSizeIterator<Item = (u64, ffi::Sge)>,
-    ) -> io::Result<()> {
-        let count = buffers.len();
-        assert!((1..=BATCH).contains(&count));
-        let mut pieces = [ffi::Sge::default(); BATCH];
-        let mut requests = [ffi::Receive::default(); BATCH];
-        let (pieces, requests) = (pieces.as_mut_ptr(), requests.as_mut_ptr());
-        // SAFETY: the indexes are below `BATCH`, and the call copies the list.
-        unsafe {
-            for (index, (wr_id, piece)) in buffers.enumerate() {
-                let next = if index + 1 < count { requests.add(index + 1) } else { null_mut() };
-                let sg_list = pieces.add(index);
-                sg_list.write(piece);
-                requests.add(index).write(ffi::Receive { wr_id, next, sg_list, num_sge: 1 });
-            }
-            done(((*self.context).post_srq_recv)(self.srq, requests, &mut null_mut()))
+    fn post_receives(&self, buffers: &mut dyn Iterator<Item = (u64, Local)>) -> io::Result<()> {
+        let mut list = [(ffi::Receive::default(), ffi::Sge::default()); BATCH];
+        let mut next = null_mut();
+        for ((request, piece), (wr_id, buffer)) in list.iter_mut().zip(buffers) {
+            *piece = buffer.into();
+            *request = ffi::Receive { wr_id, next, sg_list: piece, num_sge: 1 };
+            next = request;
         }
+        // SAFETY: the call copies the list, and a span is valid until its operation is complete.
+        done(unsafe { ((*self.context).post_srq_recv)(self.srq, next, &mut null_mut()) })
     }
 }
 
-impl Drop for Adapter {
+impl From<Local> for ffi::Sge {
+    #[inline]
+    fn from(Local { span, key }: Local) -> Self {
+        Self { addr: span.address() as u64, length: span.size() as u32, lkey: key }
+    }
+}
+
+/// An adapter, and the address of one of its registrations.
+struct Registered(Arc<Context>, usize);
+
+impl Drop for Registered {
+    fn drop(&mut self) {
+        // SAFETY: the registration is ours, and nothing is bound to it.
+        unsafe { (self.0.library.ibv_dereg_mr)(std::ptr::with_exposed_provenance_mut(self.1)) };
+    }
+}
+
+impl Drop for Context {
     fn drop(&mut self) {
         let library = self.library;
         // SAFETY: queue pairs and regions hold the device, so they are gone. Null was never made.

@@ -3,6 +3,9 @@
 //! The follower offers its addresses. The leader tries the best pairs one by one: both make a
 //! queue pair, and the leader proves it. Its first frame then tells the follower that the
 //! connection is open. If no pair works, it says so over TCP, which carries the data from then on.
+//!
+//! Further [lanes](super::link) are tried in the same way, while the first is in use. They carry no
+//! frames, so the follower hears out of band which have passed.
 
 #![forbid(unsafe_code)]
 
@@ -13,23 +16,27 @@ use std::time::{Duration, Instant};
 use candor_base::sys::complain;
 
 use super::connection::Connection;
+use super::link::{MOST_LANES, Widening};
 use super::message::{Greeting, SetupMessage};
 use super::pairing::{self, Pair};
 use super::ports::{self, GidEntry};
-use super::queue_pair::QueuePair;
 use super::rail::Rail;
-use super::{State, Verbs, explain, on_demand};
-use crate::LossKind::LinkFailed;
+use super::{Verbs, explain, on_demand};
+use crate::Peer;
 use crate::fabric::frame::Tag;
-use crate::fabric::{is_first_to_speak, pci};
-use crate::{Command, Peer};
+use crate::fabric::{Driver, State, is_first_to_speak, pci};
 
+/// A second adapter has buffers of its own and pins all memory once more, which a lower limit is
+/// better kept for the first.
+const MEMLOCK_FOR_STRIPES: u64 = 1 << 30;
 /// A process that RDMA has never worked for stops trying after this many hosts.
 const HOPELESS_AFTER: usize = 2;
 
 /// What the leader knows. The follower needs none of it.
 #[derive(Default)]
 pub struct Setup {
+    /// The follower's addresses.
+    theirs: Vec<GidEntry>,
     untried: VecDeque<Pair>,
     /// What each failure was, with the routes that ended in it.
     failures: Vec<(String, Vec<Pair>)>,
@@ -55,33 +62,26 @@ impl Experience {
 }
 
 impl Verbs {
-    fn leads(&self, peer: Peer) -> bool {
-        self.me < self.peers[peer.index()].id
-    }
-
     fn setup(&mut self, peer: Peer) -> &mut Setup {
         self.setups.entry(peer).or_default()
     }
 
-    /// This process or the peer has a first packet for the other.
+    /// Says whether this end is the follower, which speaks first.
     #[cold]
-    pub(super) fn begin_setup(&mut self, peer: Peer, is_asked: bool) {
-        self.peers[peer.index()].state = State::Connecting;
+    pub(super) fn offer_addresses(&mut self, peer: Peer) -> bool {
         self.setup(peer);
-        if !self.leads(peer) {
+        let follows = !self.common.peers.leads(peer);
+        if follows {
             let offer = self.addresses().map(|addresses| SetupMessage::Offer { addresses });
-            let offer = offer.unwrap_or_else(|why| SetupMessage::Refuse { why });
-            self.tell(peer, &offer);
-        } else if !is_asked {
-            self.tell(peer, &SetupMessage::Ask);
+            self.tell(peer, &offer.unwrap_or_else(|why| SetupMessage::Refuse { why }));
         }
+        follows
     }
 
     /// The table is read again after a change, which only an open device announces.
     fn addresses(&mut self) -> Result<Vec<GidEntry>, String> {
-        if self.addresses.is_empty() || !self.addresses.iter().all(GidEntry::is_current) {
-            self.addresses =
-                super::offer::choose(&ports::ports(), &self.config).map_err(|it| it.why)?;
+        if self.addresses.is_empty() || !self.addresses.iter().all(|it| self.host.has(it)) {
+            self.addresses = self.host.addresses(&self.config).map_err(|it| it.why)?;
         }
         // The program may have chosen its GPU since the last connection.
         if let Some(gpu) = (self.config.hooks.gpu)() {
@@ -92,37 +92,78 @@ impl Verbs {
         Ok(self.addresses.clone())
     }
 
-    pub(super) fn advance_setup(&mut self, peer: Peer, message: SetupMessage) {
-        if self.peers[peer.index()].state == State::Unused
-            && !matches!(message, SetupMessage::Broken { .. })
-        {
-            self.begin_setup(peer, true);
-        }
+    pub(super) fn answer(&mut self, peer: Peer, message: SetupMessage, now: Instant) {
+        let peers = &self.common.peers;
         match message {
-            SetupMessage::Broken { why } => self.lose(peer, LinkFailed.because(why)),
-            _ if self.peers[peer.index()].state != State::Connecting => {}
-            SetupMessage::Ask => {}
-            SetupMessage::Offer { addresses: theirs } => self.consider(peer, &theirs),
-            SetupMessage::Try { route, greeting: theirs } => {
-                let ready = self.prepare(peer, route).and_then(|own| {
+            _ if !matches!(peers[peer].state, State::Connecting | State::Open) => {}
+            SetupMessage::Offer { addresses: theirs } => self.consider(peer, theirs),
+            SetupMessage::Try { lane, route, greeting: theirs } => {
+                self.accept_lanes(peer, lane);
+                let ready = self.prepare(peer, lane.into(), route).and_then(|own| {
                     self.connect(peer, &theirs)?;
                     Ok(SetupMessage::Ready { greeting: own })
                 });
                 self.tell(peer, &ready.unwrap_or_else(|why| SetupMessage::Refuse { why }));
             }
             SetupMessage::Ready { greeting: theirs } => match self.connect(peer, &theirs) {
-                Ok(()) => self.prove(peer, &theirs),
+                Ok(()) => self.prove(peer, now),
                 Err(why) => self.fail_attempt(peer, why),
             },
             SetupMessage::Refuse { why } => {
-                let why = format!("on {}, {why}", self.peers[peer.index()].host);
+                let why = format!("on {}, {why}", peers[peer].host);
                 self.fail_attempt(peer, why);
             }
-            SetupMessage::GiveUp => self.use_tcp(peer),
+            SetupMessage::Widen => self.widen(peer),
+            SetupMessage::Widened { lanes } => {
+                if !peers.leads(peer) {
+                    self.accept_lanes(peer, lanes);
+                    self.tell(peer, &message);
+                }
+                // Only now would the peer give a window's keys for all lanes.
+                self.with(peer, |link, _| (lanes > 1).then(|| link.windows.clear()));
+            }
         }
     }
 
-    fn consider(&mut self, peer: Peer, theirs: &[GidEntry]) {
+    /// The follower keeps so many lanes, which the leader has proved. That news may overtake the
+    /// leader's first frame.
+    fn accept_lanes(&mut self, peer: Peer, count: u8) {
+        self.halt_lanes(peer, count.into());
+        let Some(link) = self.common.peers.link(peer) else { return };
+        link.widening = Widening::Begun;
+        link.lanes.iter_mut().for_each(|it| it.is_proven = true);
+        if !self.common.peers.is_open(peer) {
+            self.open(peer);
+        }
+    }
+
+    /// This end or the other has had a transfer that is worth striping.
+    #[cold]
+    pub(super) fn widen(&mut self, peer: Peer) {
+        let Some(link) = self.common.peers.link(peer) else { return };
+        link.widening = Widening::Begun;
+        let routes = std::mem::take(&mut link.spare_routes);
+        if !self.common.peers.leads(peer) {
+            self.tell(peer, &SetupMessage::Widen);
+        } else if !routes.is_empty() {
+            self.setup(peer).untried = routes.into();
+            self.try_next(peer);
+        }
+    }
+
+    fn proven_lanes(&mut self, peer: Peer) -> usize {
+        self.common
+            .peers
+            .link(peer)
+            .map_or(0, |link| link.lanes.iter().filter(|it| it.is_proven).count())
+    }
+
+    /// The connection that is being tried.
+    fn attempt(&mut self, peer: Peer) -> Option<&mut Connection> {
+        self.common.peers.link(peer)?.lanes.last_mut().filter(|it| !it.is_proven)
+    }
+
+    fn consider(&mut self, peer: Peer, theirs: Vec<GidEntry>) {
         let own = match self.addresses() {
             Ok(own) => own,
             Err(why) => return self.fail_attempt(peer, why),
@@ -131,44 +172,80 @@ impl Verbs {
         if !experience.has_succeeded && experience.unreached_hosts.len() >= HOPELESS_AFTER {
             return self.fail_attempt(peer, "RDMA has reached no other host either".into());
         }
-        let routes = pairing::rank(&own, theirs, self.me.rank, experience.has_separate_rails);
+        let routes =
+            pairing::rank(&own, &theirs, self.common.peers.me.rank, experience.has_separate_rails);
         if routes.is_empty() {
             let list = |all: &[GidEntry]| all.iter().map(|it| it.to_string()).collect::<Vec<_>>();
             let why = format!(
                 "they have no GIDs of one kind, address family, InfiniBand subnet and partition: \
                  here {}; there {}. {}",
                 list(&own).join(", "),
-                list(theirs).join(", "),
+                list(&theirs).join(", "),
                 "Give the ports addresses that match, and force no btl_verbs_gid_index"
             );
             return self.fail_attempt(peer, why);
         }
-        self.setup(peer).untried = routes.into();
+        *self.setup(peer) = Setup { theirs, untried: routes.into(), ..Setup::default() };
         self.try_next(peer);
     }
 
     fn try_next(&mut self, peer: Peer) {
+        let lane = self.proven_lanes(peer) as u8;
         while let Some(route) = self.setup(peer).untried.pop_front() {
             let prepared = match self.experience.failure_of(&route) {
                 Some(why) => Err(why),
-                None => self.prepare(peer, route.clone()),
+                None => self.prepare(peer, lane.into(), route.clone()),
             };
             match prepared {
                 Ok(own) => {
                     let route = Pair { here: route.there, there: route.here };
-                    return self.tell(peer, &SetupMessage::Try { route, greeting: own });
+                    return self.tell(peer, &SetupMessage::Try { lane, route, greeting: own });
                 }
                 Err(why) => self.setup(peer).note(why, Some(route)),
             }
         }
-        self.give_up(peer);
+        let report = self.setups.remove(&peer).unwrap_or_default().report();
+        if lane > 0 {
+            return self.end_widening(peer, lane, &report);
+        }
+        let (host, unreached) =
+            (&self.common.peers[peer].host, &mut self.experience.unreached_hosts);
+        if !unreached.contains(host) && !self.config.is_demanded {
+            unreached.push(host.clone());
+        }
+        self.give_up(peer, &report);
     }
 
-    /// Makes this end's queue pair, in place of any earlier one.
-    fn prepare(&mut self, peer: Peer, route: Pair) -> Result<Greeting, String> {
-        self.halt(peer);
+    /// A port that fails is no fault, since it may well be on another fabric.
+    fn end_widening(&mut self, peer: Peer, lanes: u8, report: &str) {
+        self.tell(peer, &SetupMessage::Widened { lanes });
+        let peers = &self.common.peers;
+        for lane in
+            peers[peer].link.iter().filter(|_| self.config.verbose).flat_map(|it| &it.lanes[1..])
+        {
+            complain(&format!("{} also stripe {}", peers.ends(peer), lane.route));
+        }
+        if self.config.verbose && !report.is_empty() {
+            complain(&format!(
+                "{} stripe over fewer ports than they have. {report}",
+                peers.ends(peer)
+            ));
+        }
+    }
+
+    fn may_stripe(&self) -> bool {
+        self.config.most_ports > 1 && self.host.memlock().is_none_or(|it| it >= MEMLOCK_FOR_STRIPES)
+    }
+
+    /// Makes this end's queue pair for the lane after those that it has.
+    fn prepare(&mut self, peer: Peer, lane: usize, route: Pair) -> Result<Greeting, String> {
+        if lane != self.proven_lanes(peer) || lane >= MOST_LANES {
+            return Err("an earlier connection has failed".into());
+        } else if lane > 0 && !self.may_stripe() {
+            return Err("btl_verbs_ports or the memlock limit allows only one port".into());
+        }
         let name = &route.here.device;
-        let known = self.rails.iter().position(|rail| rail.device.name == *name);
+        let known = self.rails.iter().position(|rail| rail.device.name() == name);
         let index = known.unwrap_or(self.rails.len());
         if known.is_none() {
             self.rails.push(self.open_rail(&route.here)?);
@@ -176,22 +253,25 @@ impl Verbs {
         let rail = &mut self.rails[index];
         rail.address.clone_from(&route.here);
         rail.fault.as_ref().map_or(Ok(()), |fault| Err(fault.to_string()))?;
-        let queue = QueuePair::new(&rail.device, &route.here)?;
-        let (info, window, (_, probe)) = (queue.info, rail.window(), rail.probe());
-        self.peers[peer.index()].connection =
-            Some(Box::new(Connection::new(peer, index, queue, route)));
+        let pair = Arc::clone(&rail.device).queue_pair(&route.here)?;
+        let (info, window, (_, probe)) = (pair.info, rail.window(), rail.probe());
+        let lanes = &mut self.common.peers[peer].link.get_or_insert_default().lanes;
+        lanes.reserve_exact(1);
+        lanes.push(Connection::new(peer, index, pair, route));
         Ok(Greeting { info, sender: peer.0, window, probe })
     }
 
     fn open_rail(&self, here: &GidEntry) -> Result<Rail, String> {
-        let mut rail = Rail::open(here)?;
+        let mut rail = Rail::open(&*self.host, here)?;
+        let peers = &self.common.peers;
         let register = || on_demand::register(&rail.device, here, &self.config);
         match self.config.on_demand_paging.then(register) {
             Some(Ok(everything)) => rail.on_demand = Some(Arc::new(everything)),
-            Some(Err(why)) if is_first_to_speak(self.me.job, "paging") => complain(&format!(
+            Some(Err(why)) if is_first_to_speak(peers.me.job, "paging") => complain(&format!(
                 "warning: {} on {} does without on-demand paging, because {why}; leave \
                  btl_verbs_on_demand_paging out",
-                here.device, self.peers[self.me.rank as usize].host
+                here.device,
+                peers.own_host()
             )),
             _ => {}
         }
@@ -199,20 +279,19 @@ impl Verbs {
     }
 
     fn connect(&mut self, peer: Peer, theirs: &Greeting) -> Result<(), String> {
-        let connection = self.peers[peer.index()].connection.as_mut();
-        let connection = connection.ok_or("the peer answered out of turn")?;
+        let last = self.common.peers.link(peer).and_then(|link| link.lanes.last_mut());
+        let connection = last.filter(|it| !it.is_proven).ok_or("the peer answered out of turn")?;
         let Pair { here, there } = &connection.route;
-        connection.queue.connect((here, there), theirs.info, &self.config)?;
+        connection.pair.connect((here, there), theirs.info, &self.config)?;
         connection.greet(theirs);
         Ok(())
     }
 
-    fn prove(&mut self, peer: Peer, theirs: &Greeting) {
-        if let Some(connection) = &mut self.peers[peer.index()].connection {
-            connection.start_proof(&self.rails[connection.rail], theirs);
-        }
-        self.attend_to(peer);
-        self.setup(peer).deadline = Instant::now().checked_add(self.patience());
+    fn prove(&mut self, peer: Peer, now: Instant) {
+        self.with(peer, |link, shared| {
+            link.lanes.last_mut().map(|it| it.start_proof(&shared.rails[it.rail]))
+        });
+        self.setup(peer).deadline = now.checked_add(self.patience());
     }
 
     /// Long enough for two lost packets. With nothing to fall back on, all retries are awaited.
@@ -234,39 +313,60 @@ impl Verbs {
         }
     }
 
-    /// A connection has failed before it was open. The follower waits to hear what comes next.
+    /// A connection has failed before it was proven. The follower waits to hear what comes next.
     pub(super) fn fail_in_setup(&mut self, peer: Peer, why: String) {
         // Until its proof has begun, the leader has an answer to wait for.
-        if self.setup(peer).deadline.is_some() {
+        if self.setups.get(&peer).is_some_and(|it| it.deadline.is_some()) {
             self.fail_attempt(peer, why);
         } else {
-            self.halt(peer);
+            self.drop_attempt(peer);
         }
     }
 
+    fn drop_attempt(&mut self, peer: Peer) {
+        let proven = self.proven_lanes(peer);
+        self.halt_lanes(peer, proven);
+    }
+
     fn fail_attempt(&mut self, peer: Peer, why: String) {
-        let route = self.peers[peer.index()].connection.as_ref().map(|it| it.route.clone());
-        self.halt(peer);
+        let route = self.attempt(peer).map(|it| it.route.clone());
+        self.drop_attempt(peer);
         self.experience.failures.extend(route.clone().map(|route| (route, why.clone())));
         self.setup(peer).note(why, route);
         self.try_next(peer);
     }
 
-    /// The proof has succeeded, or the follower has heard so.
+    /// A proof has succeeded, or the follower has had the first frame.
     #[cold]
-    pub(super) fn open(&mut self, peer: Peer) {
+    pub(super) fn pass_proof(&mut self, peer: Peer) {
+        if self.common.peers.is_open(peer) {
+            self.setup(peer).deadline = None;
+            self.try_next(peer);
+        } else {
+            self.open(peer);
+        }
+    }
+
+    fn open(&mut self, peer: Peer) {
         let setup = self.setups.remove(&peer).unwrap_or_default();
-        let (leads, ends) = (self.leads(peer), self.ends(peer));
-        let them = &mut self.peers[peer.index()];
-        them.state = State::Open;
-        self.experience.has_succeeded = true;
-        them.connection.iter().for_each(|it| self.rails[it.rail].note_connection());
-        let Some(connection) = them.connection.as_mut().filter(|_| leads) else { return };
-        connection.owe(Tag::Credit);
-        let outcome = format!("{ends} use RDMA {}", connection.route);
+        let most_ports = if self.may_stripe() { self.config.most_ports } else { 1 };
+        let peers = &mut self.common.peers;
+        let (leads, ends) = (peers.leads(peer), peers.ends(peer));
+        (peers[peer].state, self.experience.has_succeeded) = (State::Open, true);
+        peers.attend_to(peer);
+        let Some(link) = peers.link(peer) else { return };
+        let first = &mut link.lanes[0];
+        self.rails[first.rail].note_connection();
+        if !leads {
+            return;
+        }
+        first.owe(Tag::Credit, [0; 4]);
+        link.spare_routes =
+            pairing::beside(&first.route, &self.addresses, &setup.theirs, most_ports);
+        let outcome = format!("{ends} use RDMA {}", first.route);
         let mut failed = setup.failures.iter().flat_map(|(_, routes)| routes).peekable();
         let has_failures = failed.peek().is_some();
-        if has_failures && connection.route.is_on_one_rail() {
+        if has_failures && first.route.is_on_one_rail() {
             self.experience.has_separate_rails |= failed.all(|it| !it.is_on_one_rail());
         }
         if has_failures {
@@ -274,33 +374,6 @@ impl Verbs {
         } else if self.config.verbose {
             complain(&outcome);
         }
-    }
-
-    fn give_up(&mut self, peer: Peer) {
-        let (ends, report) = (self.ends(peer), self.setup(peer).report());
-        if self.config.is_demanded {
-            let remedy = "The `btl` setting rules out `tcp`; add it to go on without RDMA";
-            let why = format!("{ends} cannot use RDMA. {report}. {remedy}");
-            return self.break_off(peer, LinkFailed.because(why));
-        }
-        let (host, unreached) =
-            (&self.peers[peer.index()].host, &mut self.experience.unreached_hosts);
-        if !unreached.contains(host) {
-            unreached.push(host.clone());
-        }
-        self.warn(&format!("{ends} cannot use RDMA, and use TCP, which is slower. {report}"));
-        self.tell(peer, &SetupMessage::GiveUp);
-        self.use_tcp(peer);
-    }
-
-    fn use_tcp(&mut self, peer: Peer) {
-        if self.config.is_demanded {
-            let ends = self.ends(peer);
-            let why = format!("{ends} cannot use RDMA, and the `btl` setting rules out `tcp`");
-            return self.break_off(peer, LinkFailed.because(why));
-        }
-        self.commands.push_back((peer, Command::FallBack));
-        self.leave(peer, State::Ended);
     }
 }
 

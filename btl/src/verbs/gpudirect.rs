@@ -3,19 +3,19 @@
 #![forbid(unsafe_code)]
 
 use std::ops::Range;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 
 use candor_base::sys::page_size;
 
-use super::adapter::Adapter;
-use super::loopback::{Loopback, TEST_SIZE, pattern};
+use super::device::{self, MemoryRegion};
+use super::loopback::{Loopback, pattern};
 use super::ports::{self, GidEntry};
-use super::region::MemoryRegion;
 use super::{Config, ffi};
+use crate::Span;
 use crate::accelerator::{Allocation, Device, Failure};
 use crate::fabric::{GpuCache, pci};
-use crate::{Direction, Span};
 
 const ACCESS: u32 = ffi::ACCESS_LOCAL_WRITE | ffi::ACCESS_REMOTE_READ;
 
@@ -36,7 +36,7 @@ impl Method {
 
     fn register(
         self,
-        device: &Arc<Adapter>,
+        device: &device::Device,
         gpu: Device,
         range: Range<usize>,
     ) -> Result<MemoryRegion, String> {
@@ -46,7 +46,9 @@ impl Method {
             gpu.dma_buf(pages).map(|file| (file, offset)).map_err(sentence)
         };
         let dma_buf = (self == Self::DmaBuf).then(export).transpose()?;
-        MemoryRegion::of_range(device, range, dma_buf, ACCESS).map_err(|error| error.to_string())
+        let dma_buf = dma_buf.as_ref().map(|(file, offset)| (file.as_fd(), *offset));
+        let access = ACCESS | ffi::ACCESS_RELAXED_ORDERING;
+        Arc::clone(device).register(range, dma_buf, access).map_err(|error| error.to_string())
     }
 }
 
@@ -87,18 +89,17 @@ fn transfer(
     gpu: Device,
     scratch: (Span, &MemoryRegion),
 ) -> Result<(), String> {
-    let mut host = pattern(0);
-    let at = host.as_mut_ptr().expose_provenance();
-    let region = MemoryRegion::of_range(&loopback.device, at..at + TEST_SIZE, None, ACCESS)
+    let host = loopback.buffer(0);
+    let region = MemoryRegion::new(&loopback.device, host.addresses(), ACCESS)
         .map_err(|error| format!("the host's side cannot be registered: {error}"))?;
     gpu.write(scratch.0, &pattern(1)).map_err(sentence)?;
-    loopback.copy(Direction::Get, (&mut host, &region), scratch)?;
-    if host != pattern(1) {
+    loopback.copy([(host, &region), scratch])?;
+    if host.bytes() != pattern(1) {
         return Err("the adapter read wrong data".into());
     }
     gpu.write(scratch.0, &pattern(2)).map_err(sentence)?;
-    loopback.copy(Direction::Put, (&mut host, &region), scratch)?;
-    let has_arrived = gpu.download(scratch.0).map_err(sentence)? == host;
+    loopback.copy([scratch, (host, &region)])?;
+    let has_arrived = gpu.download(scratch.0).map_err(sentence)? == host.bytes();
     if has_arrived { Ok(()) } else { Err("what the adapter wrote did not arrive".into()) }
 }
 
@@ -139,7 +140,7 @@ impl Gpus {
     /// A registration that holds these bytes, which lie in that allocation.
     pub fn register(
         &mut self,
-        device: &Arc<Adapter>,
+        device: &device::Device,
         method: Method,
         allocation: Allocation,
         memory: Span,

@@ -2,19 +2,20 @@
 //!
 //! The adapter is opened anew for them, so that a failure harms no connection.
 
-use std::sync::Arc;
+#![forbid(unsafe_code)]
+
 use std::time::{Duration, Instant};
 
-use super::adapter::{Adapter, BATCH};
-use super::ffi::{Completion, Sge};
+use super::adapter::System;
+use super::device::{BATCH, Device, Host, MemoryRegion, Operation, QueuePair};
+use super::ffi::Completion;
 use super::ports::GidEntry;
-use super::queue_pair::{Operation, QueuePair, RemoteAddress};
-use super::region::MemoryRegion;
 use super::{Config, explain};
-use crate::{Direction, Span};
+use crate::Span;
+use crate::fabric::Pages;
 
 /// The bytes that one test moves: several packets, and more than a page.
-pub const TEST_SIZE: usize = 16 << 10;
+const TEST_SIZE: usize = 16 << 10;
 
 /// Bytes that differ for each `seed` at every position.
 pub fn pattern(seed: u8) -> Vec<u8> {
@@ -22,35 +23,35 @@ pub fn pattern(seed: u8) -> Vec<u8> {
 }
 
 pub struct Loopback {
-    queue: QueuePair,
-    pub device: Arc<Adapter>,
+    pair: QueuePair,
+    pub device: Device,
     limit: Duration,
+    pages: Pages,
 }
 
 impl Loopback {
     pub fn open(here: &GidEntry, config: &Config) -> Result<Self, String> {
-        let device = Adapter::open(&here.device, BATCH, 1)?;
-        let mut queue = QueuePair::new(&device, here)?;
-        queue.connect((here, here), queue.info, config)?;
-        Ok(Self { queue, device, limit: config.timeout.max(Duration::from_secs(1)) })
+        let device = System.open(&here.device, BATCH, 1)?;
+        let mut pair = device.clone().queue_pair(here)?;
+        pair.connect((here, here), pair.info, config)?;
+        let limit = config.timeout.max(Duration::from_secs(1));
+        Ok(Self { pair, device, limit, pages: Pages::new(2 * TEST_SIZE)? })
     }
 
-    /// Copies [`TEST_SIZE`] bytes between the host and the other memory, by an RDMA read. After a
-    /// failure it is of no more use.
+    /// Memory on the host for one side of a test, which is 0 or 1. It holds that [`pattern`].
+    pub fn buffer(&self, side: u8) -> Span {
+        let start = usize::from(side) * TEST_SIZE;
+        let mut buffer = self.pages.span.part(start..start + TEST_SIZE);
+        buffer.bytes_mut().copy_from_slice(&pattern(side));
+        buffer
+    }
+
+    /// By an RDMA read. After a failure it is of no more use.
     pub fn copy(
         &self,
-        direction: Direction,
-        (host, of_host): (&mut [u8], &MemoryRegion),
-        (other, of_other): (Span, &MemoryRegion),
+        [(to, of_to), (from, of_from)]: [(Span, &MemoryRegion); 2],
     ) -> Result<(), String> {
-        let mut ends = [(host.as_mut_ptr() as u64, of_host), (other.address() as u64, of_other)];
-        assert!(host.len() == TEST_SIZE && other.size() == TEST_SIZE);
-        ends.rotate_left(usize::from(direction == Direction::Get));
-        let [(address, from), (addr, to)] = ends;
-        let read = Operation::Read(RemoteAddress { address, key: from.rkey });
-        let into = Sge { addr, length: TEST_SIZE as u32, lkey: to.lkey };
-        // SAFETY: this returns only once the request is complete, or the queue pair has stopped.
-        unsafe { self.queue.post(0, read, into, true) }
+        (self.pair.queue.post(0, Operation::Read(of_to.local(to), of_from.remote(from)), true))
             .map_err(|error| format!("the adapter refused a request: {error}"))?;
         let (mut batch, start) = ([Completion::default(); BATCH], Instant::now());
         loop {
@@ -66,7 +67,7 @@ impl Loopback {
                     explain::status(status, vendor_err).what
                 }
             };
-            self.queue.halt();
+            self.pair.queue.halt();
             return Err(why);
         }
     }

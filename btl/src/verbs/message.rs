@@ -4,9 +4,9 @@
 
 use candor_base::wire;
 
+use super::device::{QueuePairInfo, RemoteAddress};
 use super::pairing::Pair;
 use super::ports::{GidEntry, Partition};
-use super::queue_pair::{QueuePairInfo, RemoteAddress};
 
 wire! {
     /// What one end of a new connection tells the other.
@@ -25,19 +25,17 @@ wire! {
     /// The lower of the two process ids leads, and the other follows.
     #[derive(Clone, Debug, PartialEq, Eq)]
     pub enum SetupMessage {
-        /// The leader wants an offer.
-        Ask,
         /// From the follower.
         Offer { addresses: Vec<GidEntry> },
-        /// The leader has a queue pair on this route, as the follower sees it.
-        Try { route: Pair, greeting: Greeting },
+        /// The leader has a queue pair on this route, as the follower sees it. Earlier lanes are proven.
+        Try { lane: u8, route: Pair, greeting: Greeting },
         Ready { greeting: Greeting },
         /// The follower can send no `Offer`, or no `Ready`.
         Refuse { why: String },
-        /// No route works, so data goes over TCP.
-        GiveUp,
-        /// The sender has given this peer up for lost, and tells the user so in these words.
-        Broken { why: String },
+        /// The follower has a use for more lanes.
+        Widen,
+        /// So many are proven, and there will be no more. The follower says it back.
+        Widened { lanes: u8 },
     }
 }
 
@@ -63,20 +61,16 @@ mod tests {
         let (offer, pair) = (vec![here.clone(), there.clone()], Pair { here, there });
         let records = [
             SetupMessage::Offer { addresses: offer },
-            SetupMessage::Try { route: pair, greeting },
+            SetupMessage::Try { lane: 1, route: pair, greeting },
             SetupMessage::Ready { greeting },
         ];
         for message in &records {
             let bytes = message.encode();
             assert_eq!(SetupMessage::decode(&bytes[..bytes.len() - 1]), None);
         }
-        let texts = [
-            SetupMessage::Refuse { why: "no".into() },
-            SetupMessage::Broken { why: "down".into() },
-        ];
-        for message in
-            records.into_iter().chain(texts).chain([SetupMessage::Ask, SetupMessage::GiveUp])
-        {
+        let others =
+            [SetupMessage::Refuse { why: "no".into() }, SetupMessage::Widened { lanes: 2 }];
+        for message in records.into_iter().chain(others) {
             assert_eq!(SetupMessage::decode(&message.encode()), Some(message));
         }
     }

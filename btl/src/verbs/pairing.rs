@@ -48,7 +48,7 @@ impl Pair {
 
     /// Ports of one name tend to be cabled together, even where a cluster's rails are not joined.
     pub fn is_on_one_rail(&self) -> bool {
-        (&self.here.device, self.here.port) == (&self.there.device, self.there.port)
+        port(&self.here) == port(&self.there)
     }
 }
 
@@ -56,6 +56,34 @@ impl fmt::Display for Pair {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "from {} to {}", self.here, self.there)
     }
+}
+
+fn port(address: &GidEntry) -> (&str, u8) {
+    (&address.device, address.port)
+}
+
+/// The routes to stripe over beside the chosen one. They are as fast and as near, share no port, and
+/// cross rails only if it does. Those after it come first, so that ranks still take turns.
+pub fn beside(chosen: &Pair, own: &[GidEntry], theirs: &[GidEntry], most: usize) -> Vec<Pair> {
+    let is_like = |it: &&GidEntry, end: &GidEntry| {
+        it.gigabits == end.gigabits && it.distance <= end.distance && it.kind == end.kind
+    };
+    let start = own.iter().position(|it| *it == chosen.here).unwrap_or(0);
+    let mut routes = vec![chosen.clone()];
+    for here in own[start..].iter().chain(&own[..start]).filter(|it| is_like(it, &chosen.here)) {
+        let is_free = |pair: &Pair| {
+            let shares =
+                |it: &Pair| port(&it.here) == port(here) || port(&it.there) == port(&pair.there);
+            !routes.iter().any(shares)
+        };
+        let best = (theirs.iter().filter(|it| is_like(it, &chosen.there)))
+            .map(|there| Pair { here: here.clone(), there: there.clone() })
+            .filter(|it| it.reach().is_some() && it.reach() <= chosen.reach() && is_free(it))
+            .filter(|it| it.is_on_one_rail() || !chosen.is_on_one_rail())
+            .min_by_key(|it| !it.is_on_one_rail());
+        routes.extend(best);
+    }
+    routes.into_iter().take(most).skip(1).collect()
 }
 
 /// Best first. Equally good pairs take turns by `spread`, so that a host's ranks use all its ports.
@@ -152,6 +180,20 @@ pub mod tests {
         let (own, theirs) = (socket(0), socket(1));
         assert_eq!(order(&own, &theirs, 0), [(0, 2), (0, 0), (0, 3), (1, 2)]);
         assert!(rank(&own, &theirs, 0, true).iter().all(Pair::is_on_one_rail));
+    }
+
+    #[test]
+    fn stripes_take_only_ports_that_are_as_fast_and_as_near() {
+        let stripes = |own: &[GidEntry], theirs: &[GidEntry], spread, most| {
+            let routes = beside(&rank(own, theirs, spread, false)[0], own, theirs, most);
+            Vec::from_iter(routes.iter().map(|it| (it.here.index, it.there.index)))
+        };
+        let (mut own, theirs) = (socket(0), socket(0));
+        assert_eq!([0, 1].map(|spread| stripes(&own, &theirs, spread, 4)), [[(1, 1)], [(0, 0)]]);
+        assert_eq!(stripes(&own, &socket(1), 0, 4), [(1, 3)]);
+        assert_eq!(stripes(&own, &theirs, 0, 1), []);
+        own[1].gigabits = 25;
+        assert_eq!(stripes(&own, &theirs, 0, 4), []);
     }
 
     #[test]

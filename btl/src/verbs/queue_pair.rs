@@ -1,4 +1,4 @@
-//! One end of a reliable connection.
+//! A queue pair of libibverbs.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -6,15 +6,13 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::adapter::{Adapter, done, made};
+use super::adapter::{Context, done, made};
+use super::device::{MAX_INLINE, Operation, QueuePair, QueuePairInfo, RemoteAddress, SendQueue};
 use super::ports::{self, GidEntry, GidKind};
 use super::{Config, explain, ffi};
-use crate::Remote;
 
 /// The most work requests that a queue pair holds.
 const DEPTH: u32 = 256;
-/// The most bytes that travel inside a work request.
-pub const MAX_INLINE: usize = 188;
 /// Seven means "for ever" to some drivers.
 const RETRIES: u8 = 6;
 /// Here it does to all: a peer without free buffers is computing, and may go on for hours.
@@ -23,118 +21,81 @@ const RETRIES_WHEN_NOT_READY: u8 = 7;
 const NOT_READY_PAUSE: u8 = 12;
 const MAX_READS: i32 = 16;
 
-/// What the other end must know of a queue pair.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct QueuePairInfo {
-    pub number: u32,
-    pub first_psn: u32,
-    /// Encoded, from 1 for 256 bytes to 5 for 4096.
-    pub mtu: u8,
-    /// How many RDMA reads it has under way, and serves, at once.
-    pub reads: u8,
-    pub needs_global_header: bool,
-}
-
-/// Memory of the peer's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct RemoteAddress {
-    pub address: u64,
-    pub key: u32,
-}
-
-impl From<RemoteAddress> for Remote {
-    fn from(RemoteAddress { address, key }: RemoteAddress) -> Self {
-        Self { address, key: [key.into(), 0] }
-    }
-}
-
-impl From<Remote> for RemoteAddress {
-    fn from(Remote { address, key: [key, _] }: Remote) -> Self {
-        Self { address, key: key as u32 }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub enum Operation {
-    Send,
-    /// The bytes are copied by the call, and need not be registered.
-    SendInline,
-    Read(RemoteAddress),
-    Write(RemoteAddress),
-}
-
-pub struct QueuePair {
-    device: Arc<Adapter>,
+struct Queue {
+    device: Arc<Context>,
     qp: *mut ffi::Qp,
-    pub info: QueuePairInfo,
-    pub depth: u32,
-    pub inline: usize,
 }
 
-// SAFETY: as for `Adapter`.
-unsafe impl Send for QueuePair {}
+// SAFETY: as for `Context`.
+unsafe impl Send for Queue {}
 
-impl QueuePair {
-    pub fn new(device: &Arc<Adapter>, here: &GidEntry) -> Result<Self, String> {
-        let port_num = here.port;
-        let port = device.port(port_num)?;
-        if port.state != ffi::PORT_ACTIVE {
-            return Err(explain::port_down(&device.name, port_num));
-        }
-        let limits = &device.limits;
-        let depth = DEPTH.min(limits.max_qp_wr as u32);
-        let create = |inline: usize| {
-            let mut shape = ffi::QpInitAttr {
-                send_cq: device.cq,
-                recv_cq: device.cq,
-                srq: device.srq,
-                cap: ffi::QpCap {
-                    max_send_wr: depth,
-                    max_send_sge: 1,
-                    max_inline_data: inline as u32,
-                    ..Default::default()
-                },
-                qp_type: ffi::QPT_RC,
+pub fn create(device: Arc<Context>, here: &GidEntry) -> Result<QueuePair, String> {
+    let port_num = here.port;
+    let port = device.port(port_num)?;
+    if port.state != ffi::PORT_ACTIVE {
+        return Err(explain::port_down(&device.name, port_num));
+    }
+    let limits = &device.limits;
+    let depth = DEPTH.min(limits.max_qp_wr as u32);
+    let create = |inline: usize| {
+        let mut shape = ffi::QpInitAttr {
+            send_cq: device.cq,
+            recv_cq: device.cq,
+            srq: device.srq,
+            cap: ffi::QpCap {
+                max_send_wr: depth,
+                max_send_sge: 1,
+                max_inline_data: inline as u32,
                 ..Default::default()
-            };
-            // SAFETY: the queues belong to the device.
-            made(unsafe { (device.library.ibv_create_qp)(device.pd, &mut shape) })
-                .map(|qp| (qp, inline.min(shape.cap.max_inline_data as usize)))
-        };
-        // No query tells how much a device can inline.
-        let (qp, inline) = (create(MAX_INLINE).or_else(|_| create(60)).or_else(|_| create(0)))
-            .map_err(|error| explain::refusal(&device.name, "make a queue pair", &error))?;
-        let info = QueuePairInfo {
-            // SAFETY: it has just been made.
-            number: unsafe { (*qp).qp_num },
-            first_psn: RandomState::new().hash_one(qp) as u32 & 0xff_ffff,
-            mtu: port.active_mtu as u8,
-            reads: MAX_READS.min(limits.max_qp_rd_atom).min(limits.max_qp_init_rd_atom) as u8,
-            needs_global_header: port.flags & ffi::QPF_GRH_REQUIRED != 0,
-        };
-        let pair = Self { device: Arc::clone(device), qp, info, depth, inline };
-        let qp_access_flags = ffi::ACCESS_REMOTE_READ | ffi::ACCESS_REMOTE_WRITE;
-        let attr = ffi::QpAttr {
-            qp_state: ffi::QPS_INIT,
-            port_num,
-            pkey_index: here.partition.index,
-            qp_access_flags,
+            },
+            qp_type: ffi::QPT_RC,
             ..Default::default()
         };
-        pair.modify(attr, ffi::QP_TO_INIT)
-            .map_err(|error| explain::refusal(&device.name, "prepare a queue pair", &error))?;
-        Ok(pair)
-    }
+        // SAFETY: the queues belong to the device.
+        made(unsafe { (device.library.ibv_create_qp)(device.pd, &mut shape) })
+            .map(|qp| (qp, inline.min(shape.cap.max_inline_data as usize)))
+    };
+    // No query tells how much a device can inline.
+    let (qp, inline) = (create(MAX_INLINE).or_else(|_| create(60)).or_else(|_| create(0)))
+        .map_err(|error| explain::refusal(&device.name, "make a queue pair", &error))?;
+    let info = QueuePairInfo {
+        // SAFETY: it has just been made.
+        number: unsafe { (*qp).qp_num },
+        first_psn: RandomState::new().hash_one(qp) as u32 & 0xff_ffff,
+        mtu: port.active_mtu as u8,
+        reads: MAX_READS.min(limits.max_qp_rd_atom).min(limits.max_qp_init_rd_atom) as u8,
+        needs_global_header: port.flags & ffi::QPF_GRH_REQUIRED != 0,
+    };
+    let pair = Queue { device: Arc::clone(&device), qp };
+    let qp_access_flags = ffi::ACCESS_REMOTE_READ | ffi::ACCESS_REMOTE_WRITE;
+    let attr = ffi::QpAttr {
+        qp_state: ffi::QPS_INIT,
+        port_num,
+        pkey_index: here.partition.index,
+        qp_access_flags,
+        ..Default::default()
+    };
+    pair.modify(attr, ffi::QP_TO_INIT)
+        .map_err(|error| explain::refusal(&device.name, "prepare a queue pair", &error))?;
+    Ok(QueuePair { info, depth: depth as usize, inline, queue: Box::new(pair) })
+}
 
-    /// Makes it ready to receive from the other end, and to send there.
-    pub fn connect(
-        &mut self,
+impl Queue {
+    fn modify(&self, mut attr: ffi::QpAttr, mask: i32) -> io::Result<()> {
+        // SAFETY: the queue pair lives, and the attributes are initialised.
+        done(unsafe { (self.device.library.ibv_modify_qp)(self.qp, &mut attr, mask) })
+    }
+}
+
+impl SendQueue for Queue {
+    fn connect(
+        &self,
         (here, there): (&GidEntry, &GidEntry),
-        theirs: QueuePairInfo,
+        [own, theirs]: [QueuePairInfo; 2],
         config: &Config,
     ) -> Result<(), String> {
         let is_global = here.kind != GidKind::InfiniBand
-            || self.info.needs_global_header
+            || own.needs_global_header
             || theirs.needs_global_header;
         let grh = ffi::GlobalRoute {
             dgid: there.gid.octets(),
@@ -143,14 +104,12 @@ impl QueuePair {
             hop_limit: u8::MAX,
             traffic_class: config.traffic_class.or_else(|| ports::traffic_class(here)).unwrap_or(0),
         };
-        let reads = self.info.reads.min(theirs.reads);
-        self.info.mtu = self.info.mtu.min(theirs.mtu);
         let to_receive = || ffi::QpAttr {
             qp_state: ffi::QPS_RTR,
-            path_mtu: self.info.mtu.into(),
+            path_mtu: own.mtu.into(),
             dest_qp_num: theirs.number,
             rq_psn: theirs.first_psn,
-            max_dest_rd_atomic: reads,
+            max_dest_rd_atomic: own.reads,
             min_rnr_timer: NOT_READY_PAUSE,
             ah_attr: ffi::AhAttr {
                 grh: if is_global { grh } else { Default::default() },
@@ -164,8 +123,8 @@ impl QueuePair {
         };
         let to_send = ffi::QpAttr {
             qp_state: ffi::QPS_RTS,
-            sq_psn: self.info.first_psn,
-            max_rd_atomic: reads,
+            sq_psn: own.first_psn,
+            max_rd_atomic: own.reads,
             timeout: timeout_exponent(config.timeout),
             retry_cnt: RETRIES,
             rnr_retry: RETRIES_WHEN_NOT_READY,
@@ -180,44 +139,26 @@ impl QueuePair {
             .map_err(|error| explain::no_route(&self.device.name, &error))
     }
 
-    /// The answer to a read comes in one burst, and if a queue drops its end, only a timeout tells.
-    /// So a read asks for at most 256 packets.
-    pub fn longest_read(&self) -> usize {
-        256 * (128 << self.info.mtu)
-    }
-
-    /// Ends all its work, so that the adapter touches no more memory for it.
-    pub fn halt(&self) {
+    fn halt(&self) {
         // It fails only on a device that has stopped altogether.
         let _ = self
             .modify(ffi::QpAttr { qp_state: ffi::QPS_ERR, ..Default::default() }, ffi::QP_STATE);
     }
 
-    fn modify(&self, mut attr: ffi::QpAttr, mask: i32) -> io::Result<()> {
-        // SAFETY: the queue pair lives, and the attributes are initialised.
-        done(unsafe { (self.device.library.ibv_modify_qp)(self.qp, &mut attr, mask) })
-    }
-
-    pub fn is_subject_of(&self, event: &ffi::AsyncEvent) -> bool {
+    fn is_subject_of(&self, event: &ffi::AsyncEvent) -> bool {
         usize::from_ne_bytes(event.element) == self.qp.addr()
     }
 
-    /// # Safety
-    /// `local` is not empty. Unless it is sent inline, it is registered, and stays so and is left
-    /// alone until this request or a later one has completed.
-    #[inline]
-    pub unsafe fn post(
-        &self,
-        wr_id: u64,
-        operation: Operation,
-        mut local: ffi::Sge,
-        is_signalled: bool,
-    ) -> io::Result<()> {
-        let (opcode, flags, remote) = match operation {
-            Operation::Send => (ffi::WR_SEND, 0, RemoteAddress::default()),
-            Operation::SendInline => (ffi::WR_SEND, ffi::SEND_INLINE, RemoteAddress::default()),
-            Operation::Read(remote) => (ffi::WR_RDMA_READ, 0, remote),
-            Operation::Write(remote) => (ffi::WR_RDMA_WRITE, 0, remote),
+    fn post(&self, wr_id: u64, operation: Operation, is_signalled: bool) -> io::Result<()> {
+        let nowhere = RemoteAddress::default();
+        let (opcode, flags, mut local, remote) = match operation {
+            Operation::Send(local) => (ffi::WR_SEND, 0, local.into(), nowhere),
+            Operation::SendInline(bytes) => {
+                let (addr, length) = (bytes.as_ptr() as u64, bytes.len() as u32);
+                (ffi::WR_SEND, ffi::SEND_INLINE, ffi::Sge { addr, length, lkey: 0 }, nowhere)
+            }
+            Operation::Read(local, remote) => (ffi::WR_RDMA_READ, 0, local.into(), remote),
+            Operation::Write(local, remote) => (ffi::WR_RDMA_WRITE, 0, local.into(), remote),
         };
         let mut request = ffi::Send {
             wr_id,
@@ -229,14 +170,14 @@ impl QueuePair {
             rkey: remote.key,
             ..Default::default()
         };
-        // SAFETY: the call copies the request, and the caller answers for the memory.
+        // SAFETY: the call copies the request, and a span is valid until its operation is complete.
         done(unsafe { ((*self.device.context).post_send)(self.qp, &mut request, &mut null_mut()) })
     }
 }
 
-impl Drop for QueuePair {
+impl Drop for Queue {
     fn drop(&mut self) {
-        // SAFETY: it was made by `new`, and its events have been acknowledged.
+        // SAFETY: it was made by `create`, and its events have been acknowledged.
         unsafe { (self.device.library.ibv_destroy_qp)(self.qp) };
     }
 }

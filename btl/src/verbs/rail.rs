@@ -1,19 +1,16 @@
 //! An adapter in use, with the buffers that all connections through it share.
 
+#![forbid(unsafe_code)]
+
 use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::FRAME;
-use super::adapter::{Adapter, BATCH};
-use super::explain;
-use super::ffi::{self, Sge};
+use super::device::{BATCH, Device, Host, Local, MemoryRegion, Pinned, RemoteAddress};
+use super::ffi::{ACCESS_RELAXED_ORDERING, ACCESS_REMOTE_READ, ACCESS_REMOTE_WRITE};
 use super::gpudirect::Gpus;
 use super::ports::GidEntry;
-use super::queue_pair::RemoteAddress;
-use super::region::MemoryRegion;
-use crate::Span;
-use crate::fabric::memlock;
+use super::{FRAME, explain};
 
 /// Marks the id of a receive, whose other bits number its buffer.
 pub const RECEIVE: u64 = 1 << 63;
@@ -22,61 +19,17 @@ const MOST_RECEIVES: usize = 512;
 const PEERS_PER_BATCH: usize = 8;
 const RECEIVE_BATCHES: usize = 8;
 const FEWEST_RECEIVES: usize = 16;
-pub const COMPLETIONS: usize = 8192;
+const COMPLETIONS: usize = 8192;
 /// Send buffers are registered as needed in up to this many batches, to as many as for receives.
 const SEND_BATCHES: usize = 8;
-const PAGE: usize = 4096;
 
-#[derive(Clone)]
-#[repr(align(4096))]
-struct Page(#[expect(dead_code, reason = "only the address is used")] [u8; PAGE]);
-
-/// Registered memory of our own.
-struct Pinned {
-    region: MemoryRegion,
-    span: Span,
-    /// Dropped after the region.
-    _pages: Vec<Page>,
-}
-
-impl Pinned {
-    fn new(device: &Arc<Adapter>, len: usize, access: u32) -> Result<Self, String> {
-        let mut pages = vec![Page([0; PAGE]); len.div_ceil(PAGE)];
-        // SAFETY: the pages are only reached by the span from here on. They last as long as the rail,
-        // which outlives its connections, and each frame has one user at a time.
-        let span = unsafe { Span::new(pages.as_mut_ptr().expose_provenance(), len, None) };
-        let region = MemoryRegion::new(device, span, access | ffi::ACCESS_LOCAL_WRITE)
-            .map_err(|error| explain::refusal(&device.name, "register its buffers", &error))?;
-        Ok(Self { region, span, _pages: pages })
-    }
-
-    fn frame(&self, index: usize) -> FrameBuffer {
-        FrameBuffer {
-            span: self.span.part(index * FRAME..(index + 1) * FRAME),
-            lkey: self.region.lkey,
-        }
-    }
-}
-
-/// Room for a frame.
-#[derive(Clone, Copy)]
-pub struct FrameBuffer {
-    pub span: Span,
-    lkey: u32,
-}
-
-impl FrameBuffer {
-    pub fn first(self, len: usize) -> Self {
-        Self { span: self.span.part(0..len), ..self }
-    }
-
-    pub fn sge(self) -> Sge {
-        Sge { addr: self.span.address() as u64, length: self.span.size() as u32, lkey: self.lkey }
-    }
+#[inline]
+fn frame(batch: &Pinned, index: usize) -> Local {
+    batch.whole().part(index * FRAME..(index + 1) * FRAME)
 }
 
 pub struct Rail {
-    pub device: Arc<Adapter>,
+    pub device: Device,
     /// That of its latest connection, which test transfers use.
     pub address: GidEntry,
     pub gpus: Gpus,
@@ -90,8 +43,9 @@ pub struct Rail {
     connections: usize,
     sends: Vec<Pinned>,
     most_batches: usize,
-    free: Vec<FrameBuffer>,
-    /// What a new connection reads and writes to prove itself. Its contents mean nothing.
+    free: Vec<Local>,
+    /// What a new connection reads and writes to prove itself, and a fence reads. Its contents mean
+    /// nothing, and it alone is strictly ordered.
     probe: Pinned,
     /// How many more requests may ask for a completion before the queue could overflow.
     pub spare_completions: usize,
@@ -102,19 +56,16 @@ pub struct Rail {
 }
 
 impl Rail {
-    pub fn open(address: &GidEntry) -> Result<Self, String> {
+    pub fn open(host: &dyn Host, address: &GidEntry) -> Result<Self, String> {
         let name = &address.device;
         // A quarter of a limit goes to receives, a quarter to sends, and the rest to queues.
-        let affordable = memlock::limit().map_or(usize::MAX, |limit| limit as usize / 4 / FRAME);
+        let affordable = host.memlock().map_or(usize::MAX, |limit| limit as usize / 4 / FRAME);
         let receive_count = affordable.clamp(FEWEST_RECEIVES, MOST_RECEIVES);
         let most_receives = affordable.clamp(receive_count, RECEIVE_BATCHES * MOST_RECEIVES);
-        let completions = COMPLETIONS.min(16 * receive_count);
-        let device = Adapter::open(name, completions, most_receives)?;
-        let completions = completions.min(device.limits.max_cqe as usize);
-        let most_receives =
-            most_receives.min(device.limits.max_srq_wr as usize).min(completions / 2);
+        let device = host.open(name, COMPLETIONS.min(16 * receive_count), most_receives)?;
+        let (completions, most_receives) = device.room();
+        let most_receives = most_receives.min(completions / 2);
         let receive_count = receive_count.min(most_receives);
-        let probe_access = ffi::ACCESS_REMOTE_READ | ffi::ACCESS_REMOTE_WRITE;
         let mut rail = Self {
             address: address.clone(),
             gpus: Gpus::default(),
@@ -126,7 +77,7 @@ impl Rail {
             sends: Vec::new(),
             most_batches: SEND_BATCHES,
             free: Vec::new(),
-            probe: Pinned::new(&device, FRAME, probe_access)?,
+            probe: Pinned::new(&device, FRAME, ACCESS_REMOTE_READ | ACCESS_REMOTE_WRITE)?,
             // The other half is for receives, and for what a failing connection flushes.
             spare_completions: completions / 2,
             changes: Vec::new(),
@@ -139,11 +90,15 @@ impl Rail {
 
     fn add_receive_buffers(&mut self) -> Result<(), String> {
         let first = self.receives.len() * self.receive_count;
-        self.receives.push(Pinned::new(&self.device, self.receive_count * FRAME, 0)?);
+        self.receives.push(Pinned::new(
+            &self.device,
+            self.receive_count * FRAME,
+            ACCESS_RELAXED_ORDERING,
+        )?);
         let ids: Vec<_> =
             (first..first + self.receive_count).map(|it| RECEIVE | it as u64).collect();
         (ids.chunks(BATCH).try_for_each(|ids| self.post_receives(ids)))
-            .map_err(|error| explain::refusal(&self.device.name, "take its buffers", &error))
+            .map_err(|error| explain::refusal(self.device.name(), "take its buffers", &error))
     }
 
     /// Makes room for all that one more peer may send, as far as the limits allow. A sender that
@@ -162,30 +117,27 @@ impl Rail {
     }
 
     /// The memory for a proof, as this end and as the other names it.
-    pub fn probe(&self) -> (Sge, RemoteAddress) {
-        let local = self.probe.frame(0).sge();
-        (local, RemoteAddress { address: local.addr, key: self.probe.region.rkey })
+    pub fn probe(&self) -> (Local, RemoteAddress) {
+        let local = self.probe.whole();
+        (local, self.probe.region.remote(local.span))
     }
 
     #[inline]
-    pub fn receive_buffer(&self, id: u64) -> FrameBuffer {
+    pub fn receive_buffer(&self, id: u64) -> Local {
         let index = (id & !RECEIVE) as usize;
-        self.receives[index / self.receive_count].frame(index % self.receive_count)
+        frame(&self.receives[index / self.receive_count], index % self.receive_count)
     }
 
     /// Gives the adapter buffers that nobody reads any more.
     #[inline]
     pub fn post_receives(&self, ids: &[u64]) -> io::Result<()> {
-        // SAFETY: they stay registered while the rail lives, and are read only after a completion.
-        unsafe {
-            self.device.post_receives(ids.iter().map(|&id| (id, self.receive_buffer(id).sge())))
-        }
+        self.device.post_receives(&mut ids.iter().map(|&id| (id, self.receive_buffer(id))))
     }
 
     /// The last quarter goes only to connections that hold none, so that a few peers that are not
     /// receiving cannot hold up the others.
     #[inline]
-    pub fn take_buffer(&mut self, holds_some: bool) -> Option<FrameBuffer> {
+    pub fn take_buffer(&mut self, holds_some: bool) -> Option<Local> {
         let reserve = if holds_some { self.batch() * self.sends.len() / 4 } else { 0 };
         if self.free.len() <= reserve
             && (self.sends.len() == self.most_batches || self.add_send_buffers().is_err())
@@ -197,7 +149,7 @@ impl Rail {
     }
 
     #[inline]
-    pub fn return_buffer(&mut self, buffer: FrameBuffer) {
+    pub fn return_buffer(&mut self, buffer: Local) {
         self.free.push(buffer);
     }
 
@@ -207,8 +159,8 @@ impl Rail {
 
     #[cold]
     fn add_send_buffers(&mut self) -> Result<(), String> {
-        let batch = Pinned::new(&self.device, self.batch() * FRAME, 0)?;
-        self.free.extend((0..self.batch()).map(|index| batch.frame(index)));
+        let batch = Pinned::new(&self.device, self.batch() * FRAME, ACCESS_RELAXED_ORDERING)?;
+        self.free.extend((0..self.batch()).map(|index| frame(&batch, index)));
         self.sends.push(batch);
         Ok(())
     }

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use ibverbs_sys as sys;
 
+use super::adapter::System;
+use super::device::{BATCH, Operation, QueuePairInfo};
 use super::ffi::{self, Completion};
-use super::queue_pair::{Operation, QueuePair, QueuePairInfo};
 use super::rail::{RECEIVE, Rail};
-use super::{Config, adapter::BATCH, addresses};
+use super::{Config, addresses};
 
 /// `==` is for what we allocate, and `<=` for what we only read the start of.
 macro_rules! layouts {
@@ -129,14 +130,14 @@ fn our_queue_pair_talks_to_theirs() {
     let there = routable.next_back().unwrap_or(here);
 
     let devices = ibverbs::devices().unwrap();
-    let is_there = |it: &ibverbs::Adapter| it.name().unwrap().to_bytes() == there.device.as_bytes();
+    let is_there = |it: &ibverbs::Device| it.name().unwrap().to_bytes() == there.device.as_bytes();
     let context = devices.iter().find(is_there).unwrap().open().unwrap();
     let (cq, pd) = (context.create_cq(16, 0).unwrap(), context.alloc_pd().unwrap());
     let mut memory = pd.allocate::<u8>(64).unwrap();
     let mut builder = pd.create_qp(&cq, &cq, sys::ibv_qp_type::IBV_QPT_RC);
 
-    let rail = Rail::open(here).unwrap();
-    let mut ours = QueuePair::new(&rail.device, here).unwrap();
+    let rail = Rail::open(&System, here).unwrap();
+    let mut ours = rail.device.clone().queue_pair(here).unwrap();
     builder.set_gid_index(there.index.into()).set_rq_psn(ours.info.first_psn);
     let prepared = builder.build().unwrap();
     let endpoint = prepared.endpoint();
@@ -147,12 +148,9 @@ fn our_queue_pair_talks_to_theirs() {
     let mut theirs = prepared.handshake(ibverbs::QueuePairEndpoint { num, lid: 0, gid }).unwrap();
 
     let question = *b"from Candor";
-    let local = ffi::Sge { addr: question.as_ptr() as u64, length: 11, lkey: 0 };
-    // SAFETY: the memory is not read before the completion, and the question is sent inline.
-    unsafe {
-        theirs.post_receive(&mut memory, ..32, 1).unwrap();
-        ours.post(2, Operation::SendInline, local, false).unwrap();
-    }
+    // SAFETY: the memory is not read before the completion.
+    unsafe { theirs.post_receive(&mut memory, ..32, 1) }.unwrap();
+    ours.queue.post(2, Operation::SendInline(&question), false).unwrap();
     let heard = eventually(|| cq.poll(&mut [Default::default()]).unwrap().first().copied());
     assert_eq!((heard.error(), &memory[..heard.len()]), (None, &question[..]));
 
@@ -163,7 +161,5 @@ fn our_queue_pair_talks_to_theirs() {
     eventually(|| rail.device.poll(&mut batch).filter(|&count| count > 0));
     let Completion { wr_id, status, byte_len, qp_num, .. } = batch[0];
     assert_eq!((wr_id & RECEIVE, status, qp_num), (RECEIVE, 0, num));
-    let start = rail.receive_buffer(wr_id).addr as *const u8;
-    // SAFETY: the adapter has filled that much.
-    assert_eq!(unsafe { std::slice::from_raw_parts(start, byte_len as usize) }, b"from ibverbs");
+    assert_eq!(&rail.receive_buffer(wr_id).span.bytes()[..byte_len as usize], b"from ibverbs");
 }

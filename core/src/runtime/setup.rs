@@ -50,6 +50,7 @@ fn verbs_config(settings: &Settings) -> Option<verbs::Config> {
         timeout: settings.btl_verbs_timeout,
         traffic_class: settings.btl_verbs_traffic_class.map(|it| it.0),
         service_level: settings.btl_verbs_service_level.0,
+        most_ports: settings.btl_verbs_ports.0.into(),
         zero_copy_from: settings.btl_verbs_zero_copy.0 as usize,
         on_demand_paging: settings.btl_verbs_on_demand_paging,
         gpudirect: settings.btl_verbs_gpudirect,

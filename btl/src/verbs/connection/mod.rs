@@ -1,23 +1,23 @@
 //! A connection: its queue pair, what is under way on it, and the frames that packets travel in.
 
+#![forbid(unsafe_code)]
+
 mod registering;
 mod rma;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+pub use self::registering::Resources;
 use self::rma::Transfers;
+use super::FRAME;
+use super::device::{Local, MAX_INLINE, MemoryRegion, Operation, QueuePair, RemoteAddress};
 use super::explain::Fault;
-use super::ffi::Sge;
 use super::message::Greeting;
 use super::pairing::Pair;
-use super::queue_pair::{MAX_INLINE, Operation, QueuePair};
-use super::rail::{FrameBuffer, Rail};
-use super::region::MemoryRegion;
-use super::{Config, FRAME};
-use crate::fabric::RegistrationCache;
-use crate::fabric::frame::{self, HEAD, Head, Incoming, Tag, put_words, words};
-use crate::{Body, Packet, Peer, Sent, Sink};
+use super::rail::Rail;
+use crate::fabric::frame::{self, HEAD, Head, Tag, put_words};
+use crate::{Body, Packet, Peer, Sent};
 
 /// Of inline sends, one in this many asks for a completion, which stands for the earlier ones.
 const SIGNAL_EVERY: u32 = 16;
@@ -27,18 +27,10 @@ const MOST_BUFFERS: u32 = 32;
 /// A request's id is the peer, above this many bits of a count.
 const COUNT_BITS: u32 = 24;
 
-/// What a connection shares with the others.
-pub struct Resources<'a> {
-    pub rail: &'a mut Rail,
-    pub cache: &'a mut RegistrationCache<MemoryRegion>,
-    pub config: &'a Config,
-    pub job: u64,
-}
-
 /// A request that the adapter has not finished.
 #[derive(Default)]
 struct WorkRequest {
-    buffer: Option<FrameBuffer>,
+    buffer: Option<Local>,
     region: Option<Arc<MemoryRegion>>,
     on_completion: OnCompletion,
 }
@@ -49,18 +41,20 @@ enum OnCompletion {
     Nothing,
     Proof,
     Transfer(rma::Piece),
+    /// So many puts are complete.
+    Fence(usize),
 }
 
 /// A request that waits for room in the send queue.
 enum Owed {
-    Frame(Tag, [u64; 3]),
-    Transfer(Operation, Sge, WorkRequest),
+    Frame(Tag, [u64; 4]),
+    Transfer(Operation<'static>, OnCompletion),
 }
 
 pub struct Connection {
     /// First, so that it is destroyed before the memory that it uses is released.
-    pub queue: QueuePair,
-    pub peer: Peer,
+    pub pair: QueuePair,
+    peer: Peer,
     pub rail: usize,
     pub route: Pair,
     /// Why it can carry nothing more.
@@ -69,6 +63,7 @@ pub struct Connection {
     pub has_departed: bool,
     /// Our number in the peer's table.
     sender: u32,
+    probe: RemoteAddress,
     /// Frames that the peer has room for.
     credits: u16,
     /// Credits that the peer has not been told of.
@@ -80,7 +75,6 @@ pub struct Connection {
     completions_due: usize,
     buffers: u32,
     owed: VecDeque<Owed>,
-    incoming: Incoming,
     pub transfers: Transfers,
 }
 
@@ -91,9 +85,9 @@ pub fn owner(id: u64) -> Peer {
 }
 
 impl Connection {
-    pub fn new(peer: Peer, rail: usize, queue: QueuePair, route: Pair) -> Self {
+    pub fn new(peer: Peer, rail: usize, pair: QueuePair, route: Pair) -> Self {
         Self {
-            queue,
+            pair,
             peer,
             rail,
             route,
@@ -101,6 +95,7 @@ impl Connection {
             is_proven: false,
             has_departed: false,
             sender: 0,
+            probe: RemoteAddress::default(),
             credits: 0,
             freed: 0,
             under_way: VecDeque::new(),
@@ -109,30 +104,26 @@ impl Connection {
             completions_due: 0,
             buffers: 0,
             owed: VecDeque::new(),
-            incoming: Incoming::default(),
             transfers: Transfers::default(),
         }
     }
 
     pub fn greet(&mut self, theirs: &Greeting) {
-        (self.sender, self.credits) = (theirs.sender, theirs.window);
+        (self.sender, self.credits, self.probe) = (theirs.sender, theirs.window, theirs.probe);
     }
 
     /// Moves packets of the full MTU both ways, which takes nothing but the peer's adapter.
-    pub fn start_proof(&mut self, rail: &Rail, theirs: &Greeting) {
+    pub fn start_proof(&mut self, rail: &Rail) {
         let (local, _) = rail.probe();
-        let last = WorkRequest { on_completion: OnCompletion::Proof, ..WorkRequest::default() };
-        self.owed.push_back(Owed::Transfer(
-            Operation::Write(theirs.probe),
-            local,
-            WorkRequest::default(),
-        ));
-        self.owed.push_back(Owed::Transfer(Operation::Read(theirs.probe), local, last));
+        self.owed.extend([
+            Owed::Transfer(Operation::Write(local, self.probe), OnCompletion::Nothing),
+            Owed::Transfer(Operation::Read(local, self.probe), OnCompletion::Proof),
+        ]);
     }
 
-    /// Queues a frame that is only its tag.
-    pub fn owe(&mut self, tag: Tag) {
-        self.owed.push_back(Owed::Frame(tag, [0; 3]));
+    /// Queues a frame that costs no credit.
+    pub fn owe(&mut self, tag: Tag, words: [u64; 4]) {
+        self.owed.push_back(Owed::Frame(tag, words));
     }
 
     /// Whether [`serve`](Self::serve) has work, or there is a fault to deal with.
@@ -149,19 +140,15 @@ impl Connection {
         self.owed.is_empty() && self.under_way.is_empty()
     }
 
-    /// Whether the layer above waits for something that only the peer can finish.
-    pub fn is_mid_transfer(&self) -> bool {
-        self.incoming.is_mid_packet() || self.transfers.are_under_way()
-    }
-
     /// Posts what is owed, as far as there is room.
     pub fn serve(&mut self, resources: &mut Resources) {
         while self.has_room(resources.rail, 0)
             && let Some(owed) = self.owed.pop_front()
         {
             match owed {
-                Owed::Transfer(operation, local, work) => {
-                    self.post(resources.rail, operation, local, work, true);
+                Owed::Transfer(operation, on_completion) => {
+                    let work = WorkRequest { on_completion, ..WorkRequest::default() };
+                    self.post(resources.rail, operation, work, true);
                 }
                 Owed::Frame(tag, words) if self.post_words(resources.rail, tag, &words) => {}
                 Owed::Frame(..) => return self.owed.push_front(owed),
@@ -178,11 +165,11 @@ impl Connection {
         // Stopping it makes a completion of every unsignalled send too. When hundreds of peers
         // leave at once those could overflow the queue, and they hold no memory.
         if !self.has_departed || self.completions_due > 0 {
-            self.queue.halt();
+            self.pair.queue.halt();
         }
         rail.spare_completions += self.completions_due;
         self.under_way.iter().flat_map(|work| work.buffer).for_each(|it| rail.return_buffer(it));
-        self.queue
+        self.pair
     }
 
     pub fn send(&mut self, rail: &mut Rail, packet: &Packet<dyn Body + '_>, cursor: usize) -> Sent {
@@ -193,7 +180,7 @@ impl Connection {
 
     #[inline]
     fn has_room(&self, rail: &Rail, reserved: usize) -> bool {
-        self.under_way.len() + reserved < self.queue.depth as usize
+        self.under_way.len() + reserved < self.pair.depth
             && rail.spare_completions > reserved
             && self.fault.is_none()
     }
@@ -204,7 +191,7 @@ impl Connection {
     }
 
     #[inline]
-    fn take_buffer(&mut self, rail: &mut Rail) -> Option<FrameBuffer> {
+    fn take_buffer(&mut self, rail: &mut Rail) -> Option<Local> {
         let buffer =
             (self.buffers < MOST_BUFFERS).then(|| rail.take_buffer(self.buffers > 0))??;
         self.buffers += 1;
@@ -230,7 +217,7 @@ impl Connection {
         }
         let len = HEAD + len;
         let (mut small, mut buffer) = ([0; MAX_INLINE], None);
-        if len > self.queue.inline {
+        if len > self.pair.inline {
             let Some(whole) = self.take_buffer(rail) else { return false };
             buffer = Some(whole);
         }
@@ -241,45 +228,34 @@ impl Connection {
         self.credits -= u16::from(tag.costs_credit());
         let is_signalled =
             buffer.is_some() || tag == Tag::Goodbye || self.unsignalled + 1 == SIGNAL_EVERY;
-        let inline = Sge { addr: small.as_ptr() as u64, length: len as u32, lkey: 0 };
-        let (operation, local) = buffer
-            .map_or((Operation::SendInline, inline), |it| (Operation::Send, it.first(len).sge()));
-        self.post(
-            rail,
-            operation,
-            local,
-            WorkRequest { buffer, ..WorkRequest::default() },
-            is_signalled,
-        );
+        let operation = match buffer {
+            Some(buffer) => Operation::Send(buffer.part(0..len)),
+            None => Operation::SendInline(&small[..len]),
+        };
+        self.post(rail, operation, WorkRequest { buffer, ..WorkRequest::default() }, is_signalled);
         true
     }
 
-    /// `work` holds whatever keeps `local` registered.
+    /// `work` holds whatever keeps the memory registered. It is kept until it is complete, or the
+    /// queue pair has been stopped.
     #[inline]
-    fn post(
-        &mut self,
-        rail: &mut Rail,
-        operation: Operation,
-        local: Sge,
-        work: WorkRequest,
-        signal: bool,
-    ) {
+    fn post(&mut self, rail: &mut Rail, operation: Operation, work: WorkRequest, signal: bool) {
         self.under_way.push_back(work);
         let count = self.finished.wrapping_add(self.under_way.len() as u32) % (1 << COUNT_BITS);
         let id = u64::from(self.peer.0) << COUNT_BITS | u64::from(count);
         self.unsignalled = if signal { 0 } else { self.unsignalled + 1 };
         self.completions_due += usize::from(signal);
         rail.spare_completions -= usize::from(signal);
-        // SAFETY: the work is kept until it is complete, or the queue pair has been stopped.
-        if let Err(error) = unsafe { self.queue.post(id, operation, local, signal) } {
+        if let Err(error) = self.pair.queue.post(id, operation, signal) {
             self.fault =
                 Some(Fault::new(format!("the adapter refused a request: {error}"), "see `dmesg`"));
         }
     }
 
-    /// The request with this id has succeeded, and so have all before it.
+    /// The request with this id has succeeded, and so have all before it. `finish` gets the token of
+    /// each transfer that has thereby ended.
     #[inline]
-    pub fn complete(&mut self, id: u64, rail: &mut Rail, sink: &mut dyn Sink) {
+    pub fn complete(&mut self, id: u64, rail: &mut Rail, finish: &mut impl FnMut(u64)) {
         self.completions_due -= 1;
         rail.spare_completions += 1;
         let count = (id as u32).wrapping_sub(self.finished) % (1 << COUNT_BITS);
@@ -289,7 +265,10 @@ impl Connection {
             match work.on_completion {
                 OnCompletion::Nothing => {}
                 OnCompletion::Proof => self.is_proven = true,
-                OnCompletion::Transfer(piece) => self.finish_piece(piece, work.buffer, sink),
+                OnCompletion::Transfer(piece) => {
+                    self.transfers.finish_piece(piece, work.buffer, finish)
+                }
+                OnCompletion::Fence(puts) => self.transfers.finish_fence(puts, finish),
             }
             if let Some(buffer) = work.buffer {
                 self.buffers -= 1;
@@ -298,27 +277,13 @@ impl Connection {
         }
     }
 
-    /// Acts on a frame. `None` means that it makes no sense.
+    /// Does the accounts for a frame that has come. `None` means that it makes no sense.
     #[inline]
-    pub fn receive(
-        &mut self,
-        resources: &mut Resources,
-        head: Head,
-        bytes: &[u8],
-        sink: &mut dyn Sink,
-    ) -> Option<()> {
+    pub fn count(&mut self, head: Head) -> Option<()> {
         self.credits = self.credits.checked_add(head.credits)?;
-        self.freed += u16::from(head.tag.costs_credit());
+        self.freed = self.freed.checked_add(head.tag.costs_credit().into())?;
+        self.has_departed |= head.tag == Tag::Goodbye;
         self.is_proven = true;
-        match head.tag {
-            Tag::Whole | Tag::First | Tag::More => {
-                self.incoming.deliver(self.peer, head, bytes, sink)?
-            }
-            Tag::Credit => {}
-            Tag::KeyWanted => self.tell_key(resources, words(bytes)?.0),
-            Tag::Key => self.transfers.learn_window(words(bytes)?.0),
-            Tag::Goodbye => self.has_departed = true,
-        }
         Some(())
     }
 }

@@ -6,48 +6,42 @@ use std::sync::Arc;
 
 use candor_base::sys::{complain, host_name};
 
-use super::Resources;
-use crate::fabric::{EAGER_LIMIT, is_first_to_speak, pci};
-use crate::verbs::gpudirect;
-use crate::verbs::queue_pair::RemoteAddress;
-use crate::verbs::region::MemoryRegion;
-use crate::verbs::{ffi, ports};
-use crate::{Registration, Span};
+use crate::Span;
+use crate::fabric::{RegistrationCache, is_first_to_speak, pci};
+use crate::verbs::device::MemoryRegion;
+use crate::verbs::rail::Rail;
+use crate::verbs::{Config, gpudirect, ports};
+
+/// What a connection shares with the others.
+pub struct Resources<'a> {
+    pub rail: &'a mut Rail,
+    pub cache: &'a mut RegistrationCache<MemoryRegion>,
+    pub config: &'a Config,
+    pub job: u64,
+}
 
 impl Resources<'_> {
-    /// Registers a whole message for the peer to read, unless copying it is cheaper.
-    pub fn expose(&mut self, message: Span) -> Option<Registration> {
-        (message.size() > EAGER_LIMIT).then_some(())?;
-        let mut debit = None;
-        let region = match message.device() {
-            Some(_) => self.register_on_gpu(message),
-            None => self.lasting(message).or_else(|| {
-                // Any number of sends may be waiting for their receivers.
-                debit = Some(self.cache.budget.debit(message.size())?);
-                self.register(message, message.size(), ffi::ACCESS_REMOTE_READ)
-            }),
-        }?;
-        let place = RemoteAddress { address: message.address() as u64, key: region.rkey };
-        Some(Registration::new(place.into(), (region, debit)))
-    }
-
     /// Registers one piece of a transfer of `whole` bytes on the host, unless copying it is cheaper.
-    pub(super) fn register(
+    pub fn register(
         &mut self,
         piece: Span,
         whole: usize,
         access: u32,
     ) -> Option<Arc<MemoryRegion>> {
-        (whole >= self.config.zero_copy_from).then_some(())?;
-        MemoryRegion::new(&self.rail.device, piece, access).ok().map(Arc::new)
+        (whole >= self.config.zero_copy_from && piece.device().is_none()).then_some(())?;
+        MemoryRegion::new(&self.rail.device, piece.addresses(), access).ok().map(Arc::new)
     }
 
-    pub(super) fn lasting(&mut self, memory: Span) -> Option<Arc<MemoryRegion>> {
+    /// A registration that outlasts the transfer, if the memory has one or can get one.
+    pub fn lasting(&mut self, memory: Span) -> Option<Arc<MemoryRegion>> {
+        if memory.device().is_some() {
+            return self.on_gpu(memory);
+        }
         self.rail.on_demand.clone().or_else(|| self.cache.find(&self.rail.device, memory))
     }
 
     /// The first call for a GPU finds out how the adapter reaches it, and warns if it does not.
-    pub(super) fn register_on_gpu(&mut self, memory: Span) -> Option<Arc<MemoryRegion>> {
+    fn on_gpu(&mut self, memory: Span) -> Option<Arc<MemoryRegion>> {
         let (gpu, config, job, here) =
             (memory.device()?, self.config, self.job, &self.rail.address);
         let allocation = gpu.allocation(memory.address()).filter(|it| it.is_shareable)?;

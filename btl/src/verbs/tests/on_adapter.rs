@@ -9,11 +9,11 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::gpudirect::{self, Method};
-use super::{Config, addresses};
 use crate::accelerator::{
     Accelerator, Allocation, Block, Device, Lattice, Operator, Pending, Result, Side,
 };
+use crate::verbs::gpudirect::{self, Method};
+use crate::verbs::{Config, addresses};
 use crate::{Loss, Network, NetworkSetup, Packet, Peer, ProcessId, Sent, Sink, Span, Started, tcp};
 
 const SIZE: usize = (2 << 20) + 4321;
@@ -66,9 +66,9 @@ impl FakeGpu {
     }
 }
 
+/// A fake GPU's memory is the host's.
 fn on_host(memory: Span) -> Span {
-    // SAFETY: a fake GPU's memory is the host's.
-    unsafe { Span::new(memory.address(), memory.size(), None) }
+    super::on_host(memory.address(), memory.size())
 }
 
 impl Accelerator for FakeGpu {
