@@ -257,11 +257,15 @@ lint-python: $(tools)/installed
 	"$(tools)/bin/mypy" --strict --ignore-missing-imports --cache-dir "$(tools)/cache" $$(git ls-files '*.py')
 
 suite := $(CARGO_TARGET_DIR)/gpu-suite
+# The wheel of mpi4py needs a vendor's ABI.
 gpu-suite:
-	$(MAKE) --silent install PREFIX="$(suite)" DESTDIR=
-	for name in messages collectives kernels windows_and_files busy bench; do \
+	rm -rf "$(suite)"
+	$(MAKE) --silent install PREFIX="$(suite)" DESTDIR= ABIS="$(filter-out openmpi,$(ABIS))" GFORTRAN=none
+	for name in messages collectives kernels windows_and_files busy memory stalled bench; do \
 	    "$(suite)/bin/mpicc" -O2 -pthread -o "$(suite)/$$name" tests/c/gpu/$$name.c \
 	        -ldl -Wl,-rpath,'$$ORIGIN/lib' || exit; done
+	rm -r "$(suite)/include" "$(suite)/share"
+	find "$(suite)/bin" "$(suite)/lib" -type f -size +1M -exec strip {} +
 	install tests/gpu/run tests/gpu/with_cupy.py "$(suite)"
 
 sweep:

@@ -54,6 +54,7 @@ impl Runtime {
             ipc_cache: settings.cuda_ipc_cache as usize,
             kernels: settings.cuda_kernels,
             follows_default_stream: settings.cuda_default_stream,
+            stall_report: settings.stall_report,
         });
         self.endpoint().set_summons(Box::new(|| self.summon_progress_thread()));
         let mut reached = BTreeMap::<_, BTreeSet<u32>>::new();

@@ -57,6 +57,24 @@ fn no_call_waits_for_a_stream_that_waits_for_the_program() {
 }
 
 #[test]
+fn a_long_wait_for_the_default_stream_is_explained() {
+    run(&mut OnDouble::build("stalled").launch(2, "--mca stall_report 200ms", &[]))
+        .assert_passed(2)
+        .assert_says(&["rank 0 has waited 200ms for the default", "rank 1 has waited 200ms for"]);
+}
+
+#[test]
+fn memory_of_any_kind_stays_on_the_gpu_and_is_not_held() {
+    let program = OnDouble::build("memory");
+    let outcome = run(&mut program.launch(2, "--verbose", &[]));
+    outcome.assert_passed(2).assert_says(&["uses CUDA IPC"]);
+    assert!(!outcome.stderr.contains("staging"), "{outcome}");
+    // The program does see memory that is held.
+    let mapped = run(&mut program.launch(2, "--mca cuda_ipc_cache 8", &[]));
+    mapped.assert_failed().assert_says(&["still takes up memory"]);
+}
+
+#[test]
 fn collectives_match_the_hosts() {
     let program = OnDouble::build("collectives");
     program.passes(2, "", &[]);

@@ -12,7 +12,7 @@ use cudarc::driver::sys::{
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
 use crate::context::{Context, Stream};
-use crate::{Failure, FailureKind, Region, Result, ipc, kernels, presence};
+use crate::{Failure, FailureKind, Region, Result, calls, ipc, kernels, presence};
 
 impl Accelerator for Context {
     fn bus_address(&self) -> &str {
@@ -41,20 +41,19 @@ impl Accelerator for Context {
     fn start_copy(&'static self, to: Span, from: Span) -> Result<Box<dyn Pending>> {
         let stream = if to.device().is_some() { Stream::Inbound } else { Stream::Outbound };
         let started = self.start(stream, |stream| self.queue_copy(stream, [to, from]));
-        started.map_err(|why| self.copy_failure(why))
+        Ok(Box::new(started.map_err(|why| self.copy_failure(why))?))
     }
 
     fn mark(&'static self) -> Result<Option<Box<dyn Pending>>> {
         self.tidy();
-        self.start_mark()
+        Ok(self.start_mark()?.map(|mark| Box::new(mark) as _))
     }
 
     fn flush_writes(&self) -> Result<()> {
         let target =
             CUflushGPUDirectRDMAWritesTarget::CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX;
         let scope = CUflushGPUDirectRDMAWritesScope::CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER;
-        // SAFETY: the call takes no memory, and the device has said that its driver has it.
-        let flush = || unsafe { call!(cuFlushGPUDirectRDMAWrites(target, scope)) };
+        let flush = || Ok(calls::cuFlushGPUDirectRDMAWrites(target, scope)?);
         if self.needs_flush { self.inside(flush) } else { Ok(()) }
     }
 

@@ -1,10 +1,11 @@
 //! Calling the driver, and what its refusals become.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_void};
 use std::ptr;
 
 use cudarc::driver::sys::{CUdevice, CUdevice_attribute, CUresult};
 
+use crate::calls::{self, Refusal};
 use crate::{Failure, FailureKind, Result};
 
 /// Calls a function of the driver. A failure names it.
@@ -56,7 +57,7 @@ pub(crate) fn check(function: &str, code: CUresult) -> Result<()> {
 }
 
 #[cold]
-fn explain(function: &str, code: CUresult) -> Failure {
+pub(crate) fn explain(function: &str, code: CUresult) -> Failure {
     use CUresult::*;
 
     let (mut name, mut meaning) = (ptr::null(), ptr::null());
@@ -84,22 +85,21 @@ fn explain(function: &str, code: CUresult) -> Failure {
 }
 
 /// Has the driver fill a string.
-pub(crate) fn text(fill: impl FnOnce(*mut c_char, i32) -> Result<()>) -> Result<String> {
-    let mut room = [0u8; 256];
-    fill(room.as_mut_ptr().cast(), room.len() as i32 - 1)?;
+pub(crate) fn text(
+    fill: impl FnOnce(&mut [u8]) -> std::result::Result<(), Refusal>,
+) -> Result<String> {
+    let mut room = [0; 256];
+    fill(&mut room[..255])?;
     Ok(CStr::from_bytes_until_nul(&room).unwrap_or_default().to_string_lossy().into())
 }
 
 /// Zero for an attribute that an old driver lacks.
 pub(crate) fn attribute(device: CUdevice, attribute: CUdevice_attribute) -> i32 {
     let mut value = 0;
-    // SAFETY: the call stores one value.
-    unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }.map_or(0, |()| value)
+    calls::cuDeviceGetAttribute(&mut value, attribute, device).map_or(0, |()| value)
 }
 
 /// As sysfs spells it.
 pub(crate) fn bus_address(device: CUdevice) -> Result<String> {
-    // SAFETY: the call stores a string of at most the given length.
-    text(|room, len| unsafe { call!(cuDeviceGetPCIBusId(room, len, device)) })
-        .map(|it| it.to_lowercase())
+    text(|room| calls::cuDeviceGetPCIBusId(room, device)).map(|it| it.to_lowercase())
 }

@@ -5,15 +5,18 @@
 //! this process. So those calls are made only when the context has just been seen idle. A thread of
 //! our own would not help, since the driver keeps other threads out while it waits.
 
+#![forbid(unsafe_code)]
+
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use candor_base::sys::signals::with_all_blocked;
-use cudarc::driver::sys::{CUcontext, CUevent, CUresult};
+use cudarc::driver::sys::CUresult;
 use parking_lot::Mutex;
 
+use crate::calls;
 use crate::context::Context;
-use crate::{driver, presence};
+use crate::event::After;
 
 /// Time for our own copies to end, and for a turn on a GPU that is shared.
 pub(crate) const MOMENT: Duration = Duration::from_millis(1);
@@ -36,21 +39,18 @@ impl Context {
 
     /// `None` before CUDA 12.5, where no event stands for a whole context.
     fn idles_by_event(&'static self, deadline: Instant) -> Option<bool> {
-        type Record = unsafe extern "C" fn(CUcontext, CUevent) -> CUresult;
-        // SAFETY: that is the function's type.
-        let record: Record = unsafe { presence::recent_as("cuCtxRecordEvent") }?;
-        let mut code = CUresult::CUDA_SUCCESS;
-        let event = self.event(None, |event| {
-            // SAFETY: the event is this context's.
-            code = unsafe { record(self.handle as CUcontext, event) };
-            driver::check("cuCtxRecordEvent", code)
+        let mut is_supported = true;
+        let event = self.event(After::Other, |event| {
+            let recorded = calls::cuCtxRecordEvent(self.handle, event);
+            is_supported = recorded.as_ref().is_some_and(|it| {
+                !it.as_ref().is_err_and(|it| it.code == CUresult::CUDA_ERROR_NOT_SUPPORTED)
+            });
+            Ok(recorded.unwrap_or(Ok(()))?)
         });
-        let Ok(mut event) = event else {
-            return (code != CUresult::CUDA_ERROR_NOT_SUPPORTED).then_some(false);
-        };
+        let Ok(mut event) = is_supported.then_some(event)? else { return Some(false) };
         let mut grace = 0..8;
         loop {
-            match event.is_done() {
+            match event.query() {
                 // A thread that was off its core until the deadline still looks a few times.
                 Ok(false) if Instant::now() < deadline || grace.next().is_some() => {
                     std::hint::spin_loop();
@@ -71,9 +71,7 @@ impl Context {
             return false;
         }
         let (tell, answer) = mpsc::channel();
-        // SAFETY: the call takes no memory.
-        let synchronise =
-            move || tell.send(self.inside(|| unsafe { call!(cuCtxSynchronize()) }).is_ok());
+        let synchronise = move || tell.send(self.inside(|| Ok(calls::cuCtxSynchronize()?)).is_ok());
         let thread = std::thread::Builder::new().name("candor-gpu".into());
         drop(with_all_blocked(|| thread.spawn(synchronise)));
         wait(unanswered.insert(answer)) == Ok(true)

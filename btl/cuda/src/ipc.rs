@@ -14,7 +14,7 @@ use cudarc::driver::sys::{CUipcMem_flags, CUipcMemHandle};
 use parking_lot::Mutex;
 
 use crate::context::Context;
-use crate::{Failure, FailureKind, Result, noise};
+use crate::{Failure, FailureKind, Result, calls, noise};
 
 /// The part of a probe that is compared. It does not start at the allocation's first byte.
 const PROBED: Range<usize> = 4096..8192;
@@ -64,8 +64,7 @@ pub(crate) fn import(context: &'static Context, handles: &[u8], len: usize) -> O
 
 fn handle_of(context: &Context, allocation: Allocation) -> Result<Handle> {
     let (mut handle, start) = (CUipcMemHandle { reserved: [0; 64] }, allocation.start as u64);
-    // SAFETY: the call stores one handle.
-    context.inside(|| unsafe { call!(cuIpcGetMemHandle(&mut handle, start)) })?;
+    context.inside(|| Ok(calls::cuIpcGetMemHandle(&mut handle, start)?))?;
     Ok(handle.reserved.map(|byte| byte.to_ne_bytes()[0]))
 }
 

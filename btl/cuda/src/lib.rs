@@ -13,7 +13,9 @@
 mod driver;
 
 mod accelerator;
+mod calls;
 mod context;
+mod event;
 mod idle;
 mod ipc;
 pub mod kernels;
@@ -23,6 +25,7 @@ mod region;
 mod survey;
 
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use candor_base::sys::complain;
 use candor_btl::accelerator::{Failure, FailureKind, Result};
@@ -44,6 +47,8 @@ pub struct Config {
     pub kernels: bool,
     /// Our streams wait for what the program has queued on its default stream.
     pub follows_default_stream: bool,
+    /// After such a wait for that stream, the user is told.
+    pub stall_report: Option<Duration>,
 }
 
 static CONFIG: OnceLock<Config> = OnceLock::new();

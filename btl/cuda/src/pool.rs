@@ -11,7 +11,7 @@ use cudarc::driver::sys::CU_MEMHOSTALLOC_PORTABLE;
 use parking_lot::Mutex;
 
 use crate::context::Context;
-use crate::{FailureKind, Result};
+use crate::{FailureKind, Result, calls};
 
 const SIDES: [Side; 2] = [Side::Device, Side::Pinned];
 /// By side. The driver gives device memory in pages of 2 MiB, and IPC shares whole pages.
@@ -97,14 +97,14 @@ impl Context {
     }
 
     fn ask_driver_for(&self, side: Side, size: usize) -> Result<usize> {
-        let (mut device, mut host) = (0, ptr::null_mut());
-        // SAFETY: each call stores one address.
-        self.inside(|| unsafe {
-            match side {
-                Side::Device => call!(cuMemAlloc_v2(&mut device, size)).map(|()| device as usize),
-                Side::Pinned => call!(cuMemHostAlloc(&mut host, size, CU_MEMHOSTALLOC_PORTABLE))
-                    .map(|()| host.expose_provenance()),
-            }
+        let (mut device, mut host) = (0, 0);
+        self.inside(|| {
+            Ok(match side {
+                Side::Device => calls::cuMemAlloc_v2(&mut device, size).map(|()| device as usize),
+                Side::Pinned => {
+                    calls::cuMemHostAlloc(&mut host, size, CU_MEMHOSTALLOC_PORTABLE).map(|()| host)
+                }
+            }?)
         })
     }
 

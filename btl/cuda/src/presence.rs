@@ -50,13 +50,6 @@ pub(crate) fn recent(function: &str) -> Option<*mut c_void> {
     DRIVER.get()?.symbol(function)
 }
 
-/// # Safety
-/// `F` is the type of a pointer to that function.
-pub(crate) unsafe fn recent_as<F>(function: &str) -> Option<F> {
-    // SAFETY: by the contract above.
-    recent(function).map(|address| unsafe { std::mem::transmute_copy(&address) })
-}
-
 /// The driver's function, if `cudarc` would call another library's.
 #[inline]
 pub(crate) fn detour(function: &str) -> Option<*mut c_void> {

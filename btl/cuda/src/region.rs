@@ -10,6 +10,7 @@ use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
+use crate::calls::{self, ContextHandle};
 use crate::context::Context;
 use crate::{Failure, FailureKind, Result, driver, presence};
 
@@ -79,7 +80,7 @@ impl Region {
             // Managed memory that belongs to no GPU at present.
             0 if managed != 0 && (ordinal as i32) < 0 => return Ok(None),
             0 => Context::of_device(ordinal as i32)?,
-            handle => Context::of(handle as usize)?,
+            handle => Context::of(ContextHandle::from_attribute(handle))?,
         };
         let (is_managed, len) = (managed != 0, usize::MAX);
         let vague = Self {
@@ -136,9 +137,7 @@ impl Region {
     /// For a region that is exportable, it has the start and size that `cuMemAlloc` gave.
     pub(crate) fn allocation(&self) -> Result<Allocation> {
         let (mut start, mut len) = (self.start as u64, self.len);
-        // SAFETY: the call stores two values.
-        let ask =
-            || unsafe { call!(cuMemGetAddressRange_v2(&mut start, &mut len, self.known as u64)) };
+        let ask = || Ok(calls::cuMemGetAddressRange_v2(&mut start, &mut len, self.known as u64)?);
         self.is_exportable.then(|| self.context.inside(ask)).transpose()?;
         Ok(Allocation { start: start as usize, len, id: self.id, is_shareable: self.is_exportable })
     }

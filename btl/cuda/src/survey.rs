@@ -2,7 +2,7 @@
 
 use cudarc::driver::sys::{self, CUdevice_attribute};
 
-use crate::{Result, driver, presence};
+use crate::{Result, calls, driver, presence};
 
 pub struct Survey {
     /// The CUDA version that the driver supports: major and minor.
@@ -20,13 +20,10 @@ pub fn survey() -> Option<Result<Survey>> {
 
 fn ask() -> Result<Survey> {
     let (mut version, mut count) = (0, 0);
-    // SAFETY: each call stores at most one value.
-    unsafe {
-        call!(cuDriverGetVersion(&mut version))?;
-        if invoke!(cuInit(0)) != sys::CUresult::CUDA_ERROR_NO_DEVICE {
-            call!(cuInit(0))?;
-            call!(cuDeviceGetCount(&mut count))?;
-        }
+    calls::cuDriverGetVersion(&mut version)?;
+    match calls::cuInit() {
+        Err(refusal) if refusal.code == sys::CUresult::CUDA_ERROR_NO_DEVICE => {}
+        outcome => outcome.and_then(|()| calls::cuDeviceGetCount(&mut count))?,
     }
     let gpus = (0..count).map(describe).collect::<Result<_>>()?;
     Ok(Survey { version: (version / 1000, version % 1000 / 10), gpus })
@@ -36,12 +33,9 @@ fn describe(ordinal: i32) -> Result<String> {
     use CUdevice_attribute::*;
 
     let (mut device, mut bytes) = (0, 0);
-    // SAFETY: each call stores one value, or a string of at most the given length.
-    let model = unsafe {
-        call!(cuDeviceGet(&mut device, ordinal))?;
-        call!(cuDeviceTotalMem_v2(&mut bytes, device))?;
-        driver::text(|room, len| call!(cuDeviceGetName(room, len, device)))?
-    };
+    calls::cuDeviceGet(&mut device, ordinal)?;
+    calls::cuDeviceTotalMem_v2(&mut bytes, device)?;
+    let model = driver::text(|room| calls::cuDeviceGetName(room, device))?;
     let has = |attribute| driver::attribute(device, attribute) != 0;
     let rdma = match has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) {
         _ if has(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) => "offers GPUDirect RDMA by dma-buf",

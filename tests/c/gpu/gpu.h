@@ -60,6 +60,22 @@ static inline void *allocate(Kind kind, size_t bytes) {
     return memory;
 }
 
+/* As PyTorch has them: reserved addresses for four pieces, of which the first two are mapped. */
+static inline char *expandable_segment(size_t *piece) {
+    const struct { int pinned, handle_types, on_device, ordinal; uint64_t rest[2]; } properties = {1, 0, 1, gpu, {0}};
+    const struct { int on_device, ordinal, read_and_write; } grant = {1, gpu, 3};
+    size_t handle;
+    char *start;
+    CU(cuMemGetAllocationGranularity, AT(piece), AT(&properties), 0);
+    CU(cuMemAddressReserve, AT(&start), 4 * *piece, 0, 0, 0);
+    for (int i = 0; i < 2; i++) {
+        CU(cuMemCreate, AT(&handle), *piece, AT(&properties), 0);
+        CU(cuMemMap, AT(start + i * *piece), *piece, 0, handle, 0);
+    }
+    CU(cuMemSetAccess, AT(start), 2 * *piece, AT(&grant), 1);
+    return start;
+}
+
 static inline void release(Kind kind, void *memory) {
     if (kind == HOST) free(memory);
     else if (kind == PINNED) CU(cuMemFreeHost, AT(memory));

@@ -172,20 +172,9 @@ static void past_the_end(void) {
     release(DEVICE, memory);
 }
 
-/* As PyTorch's expandable segments are: reserved addresses, of which the first are mapped in pieces. */
 static void reserved_addresses(void) {
-    const struct { int pinned, handle_types, on_device, ordinal; uint64_t rest[2]; } properties = {1, 0, 1, gpu, {0}};
-    const struct { int on_device, ordinal, read_and_write; } grant = {1, gpu, 3};
-    size_t piece, handle;
-    char *start, text[MPI_MAX_ERROR_STRING];
-    CU(cuMemGetAllocationGranularity, AT(&piece), AT(&properties), 0);
-    CU(cuMemAddressReserve, AT(&start), 4 * piece, 0, 0, 0);
-    for (int i = 0; i < 2; i++) {
-        CU(cuMemCreate, AT(&handle), piece, AT(&properties), 0);
-        CU(cuMemMap, AT(start + i * piece), piece, 0, handle, 0);
-    }
-    CU(cuMemSetAccess, AT(start), 2 * piece, AT(&grant), 1);
-
+    size_t piece;
+    char *start = expandable_segment(&piece), text[MPI_MAX_ERROR_STRING];
     Twin other = twin(DEVICE, LONG), across = {DEVICE, LONG, {calloc(LONG, 1), start + piece - LONG / 2}};
     copy(across.at[1], across.at[0], LONG);
     MPI_Datatype gapped = gapped_ints(LONG / 6);

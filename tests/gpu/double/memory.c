@@ -214,6 +214,15 @@ int cuMemFreeHost(Address address) {
     return free_at(address, true);
 }
 
+/* Each process has the GPU to itself, but a neighbour's memory that it has mapped counts. */
+int cuMemGetInfo_v2(size_t *spare, size_t *total) {
+    ENTER_CONTEXT;
+    *spare = *total = (size_t)1 << 40;
+    for (Allocation *it = allocations; it; it = it->next)
+        if (it->kind == DEVICE || it->kind == IMPORTED) *spare -= it->size;
+    return SUCCESS;
+}
+
 int cuMemGetAddressRange_v2(Address *start, size_t *size, Address address) {
     ENTER_CONTEXT;
     Allocation *it = find(address);
