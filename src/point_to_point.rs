@@ -279,7 +279,7 @@ pub unsafe fn incoming<B: BufferMut + ?Sized>(
 }
 
 #[inline(always)]
-fn transfer<T: Plain>(buffer: raw::Buffer, address: impl Source) -> raw::Result<Transfer> {
+pub fn transfer<T: Plain>(buffer: raw::Buffer, address: impl Source) -> raw::Result<Transfer> {
     let (party, tag) = address.resolve()?;
     Ok(Transfer { buffer, party, tag, stamp: T::TYPE_MAP.stamp })
 }

@@ -10,17 +10,27 @@ mod save;
 use std::time::Instant;
 
 use candor_mpi::Communicator;
-use ndarray::{Array2, ArrayView2, ArrayViewMut2, s};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
 
 /// Gives each point of `new` the mean of its four neighbours in `old`, which has a frame around it.
 fn relax(old: ArrayView2<f64>, mut new: ArrayViewMut2<f64>) {
     for (y, new) in new.rows_mut().into_iter().enumerate() {
-        let row = |y| old.row(y).to_slice().expect("a row has no gaps");
+        // Over slices whose lengths it knows, the compiler vectorises, and loads each value once.
+        let new = new.into_slice().expect("a row has no gaps");
+        let row = |y| &old.row(y).to_slice().expect("a row has no gaps")[..new.len() + 2];
         let (up, level, down) = (row(y), row(y + 1), row(y + 2));
-        let around = up[1..].iter().zip(&down[1..]).zip(level).zip(&level[2..]);
-        for (new, (((up, down), left), right)) in new.into_slice().unwrap().iter_mut().zip(around) {
-            *new = 0.25 * (up + down + left + right);
+        for x in 0..new.len() {
+            new[x] = 0.25 * (up[x + 1] + down[x + 1] + level[x] + level[x + 2]);
         }
+    }
+}
+
+/// The same for one column, in arrays of one shape.
+fn relax_column(old: &Array2<f64>, new: &mut Array2<f64>, x: usize) {
+    let [left, middle, right] = [x - 1, x, x + 1].map(|x| old.column(x));
+    let mut new = new.column_mut(x);
+    for y in 1..new.len() - 1 {
+        new[y] = 0.25 * (middle[y - 1] + middle[y + 1] + left[y] + right[y]);
     }
 }
 
@@ -39,7 +49,8 @@ fn main(world: &Communicator) -> Result<(), Box<dyn std::error::Error>> {
     old.row_mut(0).fill(1.0);
     let (mut new, start) = (old.clone(), Instant::now());
     for _ in 0..steps {
-        let (left, own, right) = old.multi_slice_mut((s![.., 0], s![.., 1..-1], s![.., -1]));
+        let (left, rest) = old.view_mut().split_at(Axis(1), 1);
+        let (own, right) = rest.split_at(Axis(1), width);
         line.scope(|scope| {
             scope.irecv_into(left, before)?;
             scope.irecv_into(right, after)?;
@@ -48,12 +59,8 @@ fn main(world: &Communicator) -> Result<(), Box<dyn std::error::Error>> {
             relax(own.view(), new.slice_mut(s![1..-1, 2..width]));
             Ok(())
         })?;
-        for x in [1, width] {
-            for y in 1..=side {
-                new[[y, x]] =
-                    0.25 * (old[[y - 1, x]] + old[[y + 1, x]] + old[[y, x - 1]] + old[[y, x + 1]]);
-            }
-        }
+        relax_column(&old, &mut new, 1);
+        relax_column(&old, &mut new, width);
         std::mem::swap(&mut old, &mut new);
     }
     if line.rank() == 0 {

@@ -103,22 +103,26 @@ enum Form<'a> {
 
 enums!(Form<'_> { Predefined(primitive), Rebuilt(handle), Described(datatype) });
 
+/// Rebuilding one takes far longer than a short message, so the library's copy is kept.
+fn put_datatype(datatype: &Datatype, out: &mut Words) {
+    thread_local! {
+        static REBUILT: Recent<Datatype, Box<Handle<Datatype>>> = Recent::default();
+    }
+    if let Some(primitive) = datatype.as_predefined() {
+        return Form::Predefined(primitive).put(out);
+    }
+    let make =
+        || Ok::<_, ()>((datatype.clone(), Box::new(crate::rebuild(Described(datatype.clone())))));
+    // It stays among the recent ones until the library has read the call's arguments.
+    let put = |_| recall(&REBUILT, |it| it.is(datatype), make, |it| Form::Rebuilt(it).put(out));
+    if crate::library().and_then(put).is_none() {
+        Form::Described(Described(datatype.clone())).put(out);
+    }
+}
+
 impl Cross for Datatype {
-    /// Rebuilding one takes far longer than a short message, so the library's copy is kept.
     fn put(self, out: &mut Words) {
-        thread_local! {
-            static REBUILT: Recent<Datatype, Box<Handle<Datatype>>> = Recent::default();
-        }
-        if let Some(primitive) = self.as_predefined() {
-            return Form::Predefined(primitive).put(out);
-        }
-        let make =
-            || Ok::<_, ()>((self.clone(), Box::new(crate::rebuild(Described(self.clone())))));
-        // It stays among the recent ones until the library has read the call's arguments.
-        let put = |_| recall(&REBUILT, |it| it.is(&self), make, |it| Form::Rebuilt(it).put(out));
-        if crate::library().and_then(put).is_none() {
-            Form::Described(Described(self)).put(out);
-        }
+        put_datatype(&self, out);
     }
 
     fn take(input: &mut Reader) -> Self {
@@ -134,12 +138,14 @@ impl Cross for Buffer {
     #[inline]
     fn put(self, out: &mut Words) {
         let (address, packed, gaps) = self.parts();
-        ((address, packed.start, packed.end), gaps.cloned()).put(out);
+        ((address, packed.start, packed.end), gaps.is_some()).put(out);
+        gaps.inspect(|gaps| put_datatype(gaps, out));
     }
 
     #[inline]
     fn take(input: &mut Reader) -> Self {
-        let ((address, start, end), gaps) = input.take();
+        let ((address, start, end), has_gaps): (_, bool) = input.take();
+        let gaps = has_gaps.then(|| input.take());
         // SAFETY: the buffer that was put has promised this memory.
         let buffer = unsafe { Self::from_parts(address, start..end, gaps) };
         let Some(guard) = crate::own_guard() else { return buffer };

@@ -21,7 +21,7 @@ use crate::error::Result;
 use crate::message::Status;
 use crate::op::Operator;
 use crate::plain::Plain;
-use crate::point_to_point::{incoming, outgoing};
+use crate::point_to_point::transfer;
 use crate::type_map::packed_size;
 
 /// Starts nonblocking calls that borrow their buffers for `'env`. [`Communicator::scope`] gives one.
@@ -138,11 +138,10 @@ impl<'env> Scope<'env> {
         into: impl Into<ElementsMut<'env, T>>,
         from: impl Source,
     ) -> Result<Pending<'_>> {
-        let (call, mut into) = (call!("MPI_Irecv"), into.into());
-        let among = self.communicator.raw();
+        let (call, span, among) = (call!("MPI_Irecv"), into.into().span, self.communicator.raw());
         // SAFETY: the elements are borrowed for `'env`, and the scope ends the receive before that.
-        let receive =
-            call.run(|| facade::start_recv(among, unsafe { incoming(&mut into, from) }?))?;
+        let half = || transfer::<T>(unsafe { span?.lend() }?, from);
+        let receive = call.run(|| facade::start_recv(among, half()?))?;
         Ok(self.keep(Request::new(call, receive, packed_size::<T>(), Status::of_buffer::<T>)))
     }
 
@@ -206,7 +205,8 @@ impl<'env> Scope<'env> {
     ) -> Result<Pending<'_>> {
         let among = self.communicator.raw();
         // SAFETY: the elements are borrowed for `'env`, and the scope ends the send before that.
-        let send = call.run(|| facade::start_send(among, unsafe { outgoing(&data, to) }?, mode))?;
+        let half = || transfer::<T>(unsafe { data.span?.lend() }?, to);
+        let send = call.run(|| facade::start_send(among, half()?, mode))?;
         Ok(self.keep(Request::new(call, send, 1, |status| Ok(Status::new(&status, 1)))))
     }
 
