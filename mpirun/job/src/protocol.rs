@@ -17,7 +17,7 @@ use candor_watch::{Frame, Word};
 use crate::plan::Program;
 
 /// Raised by any change to this file, or to the codec. Both ends compare it before their first frame.
-pub(crate) const VERSION: u32 = 9;
+pub(crate) const VERSION: u32 = 10;
 
 /// The largest frame that a rank may send, which bounds the arguments of a spawn.
 pub(crate) const MAX_RANK_FRAME: usize = 16 << 20;
@@ -86,6 +86,8 @@ wire! {
         pub ports: candor_base::settings::PortRange,
         /// The launcher's host, under the id that its ranks have.
         pub home: HostId,
+        /// The path and inode of each [`Stream`] of the launcher's that goes to a file.
+        pub output_files: Vec<Option<(PathBuf, u64)>>,
     }
 }
 

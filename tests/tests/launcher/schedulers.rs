@@ -156,7 +156,7 @@ fn parent_of(pid: i32) -> i32 {
 
 /// Ranks that report SIGUSR1, and that take a while to save their work after SIGTERM.
 fn start_listeners(folder: &Scratch, options: &[&str]) -> (Running, Vec<i32>) {
-    let script = "trap 'echo got $$' USR1; trap 'trap \"\" TERM; sleep 3; seq 99999; : > saved.$$; exit' TERM
+    let script = "trap 'echo got $$' USR1; trap 'trap \"\" TERM; sleep 3; seq 99999; : > saved.$$; echo saved $$; exit' TERM
                   echo pid $$; until [ -e go ]; do sleep 0.05 & wait; done 2> /dev/null";
     let mut job =
         Running::start(in_allocation(folder, SLURM).args(options).args(["sh", "-c", script]));
@@ -193,6 +193,8 @@ fn a_cancelled_job_saves_its_work_though_its_script_is_killed_first() {
     tasks.iter().for_each(|&task| signal(task, libc::SIGTERM));
     assert_all_end(&tasks);
     assert!(ranks.iter().all(|rank| folder.join(format!("saved.{rank}")).exists()));
+    let output = job.stdout();
+    assert!(ranks.iter().all(|rank| output.contains(&format!("saved {rank}\n"))));
 }
 
 #[test]

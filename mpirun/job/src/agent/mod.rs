@@ -198,6 +198,7 @@ impl Agent {
             Order::YouAre { host, name, reach } => {
                 (self.up.host, self.up.name) = (host, name);
                 self.up.timeout = self.up.timeout.and(reach.link_timeout);
+                self.up.output_files = reach.output_files.clone();
                 self.tree.reach = reach;
                 // A tick before this order has not known how often to pulse.
                 self.next_tick = self.next_tick.min(Instant::now() + self.tree.tick_length());

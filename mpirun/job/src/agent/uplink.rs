@@ -1,5 +1,9 @@
 //! An agent's link towards the launcher.
 
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use candor_base::frame::Link;
@@ -18,6 +22,8 @@ pub(super) struct Uplink {
     pub timeout: Option<Duration>,
     /// Whether a scheduler has started this agent.
     pub is_callback: bool,
+    /// As in [`Reach`](crate::protocol::Reach).
+    pub output_files: Vec<Option<(PathBuf, u64)>>,
     silence: Duration,
     output_in_flight: usize,
 }
@@ -31,6 +37,7 @@ impl Uplink {
             name,
             timeout,
             is_callback: false,
+            output_files: Vec::new(),
             silence,
             output_in_flight: 0,
         }
@@ -82,8 +89,21 @@ impl Uplink {
     }
 
     pub fn output(&mut self, from: RankId, stream: Stream, bytes: Vec<u8>) {
+        if self.is_lost() && self.is_callback {
+            return self.append_to_file(stream, &bytes);
+        }
         self.output_in_flight += bytes.len();
         self.report(Report::Output { from, stream, bytes });
+    }
+
+    /// Slurm kills the launcher with a cancelled job's script, while the ranks still save their work
+    /// and say so. The inode tells the job's file from one of the same name on this host's own disk.
+    fn append_to_file(&self, stream: Stream, bytes: &[u8]) {
+        if let Some(Some((path, inode))) = self.output_files.get(stream as usize)
+            && fs::metadata(path).is_ok_and(|file| file.is_file() && file.ino() == *inode)
+        {
+            _ = File::options().append(true).open(path).and_then(|mut file| file.write_all(bytes));
+        }
     }
 
     /// Whether the launcher keeps up with this host's output. If not, the ranks' writes block.

@@ -160,6 +160,7 @@ impl Hosts {
             signal_grace: settings.signal_grace,
             ports: settings.port_range(),
             home: self.home,
+            output_files: [1, 2].map(file_behind).into(),
         }
     }
 }
@@ -183,6 +184,13 @@ pub(super) fn quote(path: &Path) -> OsString {
     }
     quoted.push(b'\'');
     OsString::from_vec(quoted)
+}
+
+/// The path and inode of the regular file that this process has open there.
+fn file_behind(descriptor: u32) -> Option<(std::path::PathBuf, u64)> {
+    let link = format!("/proc/self/fd/{descriptor}");
+    let file = std::fs::metadata(&link).ok().filter(std::fs::Metadata::is_file)?;
+    Some((std::fs::read_link(link).ok()?, std::os::unix::fs::MetadataExt::ino(&file)))
 }
 
 #[cfg(test)]
