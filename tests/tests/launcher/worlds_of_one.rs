@@ -151,5 +151,9 @@ fn another_launchers_ranks_fail_without_their_environment() {
                 .assert_says(&["a wrapper has cleared the variables"]);
             hydra("1", script).assert_passed(1);
         }
+        let mut apart = command("mpiexec.mpich");
+        apart.args(["-launcher", "fork", "-hosts", "127.0.0.1,127.0.0.2", "-n", "2", "sh", "-c"]);
+        let outcome = run(apart.arg(r#"sleep 0.5; exec env -i "$0""#).arg(&program.path));
+        outcome.assert_failed().assert_says(&["a wrapper has cleared the variables"]);
     }
 }

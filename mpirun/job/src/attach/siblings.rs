@@ -22,9 +22,10 @@ const SIZE_VARIABLES: [&str; 7] = [
     "PALS_LOCAL_SIZE",
 ];
 
-/// The processes whose children are a host's ranks.
-const DAEMONS: [&str; 6] =
-    ["hydra_pmi_proxy", "pmi_proxy", "orted", "prted", "prterun", "flux-shell"];
+/// The processes whose children are a host's ranks. A launcher starts these on other hosts too,
+const PROXIES: [&str; 4] = ["hydra_pmi_proxy", "pmi_proxy", "orted", "prted"];
+/// and is one of these, perhaps with a suffix. Open MPI's has ranks of its own.
+const LAUNCHERS: [&str; 4] = ["mpirun", "mpiexec", "orterun", "prterun"];
 
 const ALONE: &str = "or mpirun -n 1 to run alone";
 
@@ -44,24 +45,36 @@ pub(super) fn refuse_if_one_of_many() -> Result<()> {
         }
         None if count_by_ancestors().is_some_and(|count| count > 1) => bail!(
             Launch,
-            "a launcher has started this process as one of several, but a wrapper has cleared the variables that \
+            "a launcher has started this process, perhaps as one of several, but a wrapper has cleared the variables that \
              lead to the others; have it pass on the environment, or use Candor's mpirun, {ALONE}"
         ),
         _ => Ok(()),
     }
 }
 
-/// At least how many were started with this process, if the processes above it show that.
+fn is_launcher(name: &str) -> bool {
+    LAUNCHERS.iter().any(|launcher| name.split('.').next() == Some(launcher))
+}
+
+/// How many were started with this process, if the processes above it show that. A launcher's
+/// further child counts as one, since it is a rank or leads to some.
 fn count_by_ancestors() -> Option<usize> {
     let parent = Process::read(std::os::unix::process::parent_id() as i32);
-    for Process { pid, name, .. } in std::iter::successors(parent, |it| Process::read(it.parent)) {
+    for Process { pid, parent, name, .. } in
+        std::iter::successors(parent, |it| Process::read(it.parent))
+    {
         let read = |file| {
             String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default())
                 .into_owned()
         };
         if name == "slurmstepd" {
             return tasks_of_step(&read("cmdline"), descendants::children(pid).len());
-        } else if DAEMONS.contains(&name.as_str()) {
+        } else if PROXIES.contains(&name.as_str()) {
+            // Away from the launcher's host nothing shows the others, and a job of one is unlikely.
+            let launcher = Process::read(parent).filter(|it| is_launcher(&it.name));
+            let hosts = launcher.map_or(2, |it| descendants::children(it.pid).len());
+            return Some(descendants::children(pid).len().max(hosts));
+        } else if name == "flux-shell" || is_launcher(&name) {
             return Some(descendants::children(pid).len());
         }
         let size = |entry: &str| {
