@@ -7,6 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io::{BufWriter, Write};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
 use candor_base::codec::Wire;
@@ -34,12 +35,12 @@ pub struct Profile {
     began: Instant,
     /// Zero without a timeline.
     most_events: usize,
+    calls: AtomicU32,
     books: Mutex<Books>,
 }
 
 struct Books {
     record: Record,
-    short_calls: u32,
     /// `None` once the profile has been given.
     next_copy: Option<Instant>,
 }
@@ -70,7 +71,8 @@ impl Profile {
         (job.settings().profile || has_timeline).then(|| Self {
             began,
             most_events: if has_timeline { MOST_EVENTS_OF_A_JOB / job.size() as usize } else { 0 },
-            books: Mutex::new(Books { record, short_calls: 0, next_copy: Some(began) }),
+            calls: AtomicU32::new(0),
+            books: Mutex::new(Books { record, next_copy: Some(began) }),
         })
     }
 
@@ -85,11 +87,19 @@ impl Profile {
     pub fn leave(&self, job: &Job) {
         match CURRENT.take() {
             Some(call @ Current { depth: 0, .. }) => {
-                let (now, books) = (Instant::now(), &mut *self.books.lock());
-                let waits = WAITS.try_with(RefCell::take).unwrap_or_default();
-                books.short_calls = (books.short_calls + 1) % SAMPLED;
-                let is_sample = books.short_calls == 0;
-                self.count(&mut books.record, call, now, is_sample, waits);
+                let (now, waits) =
+                    (Instant::now(), WAITS.try_with(RefCell::take).unwrap_or_default());
+                // Threads that race here only shift the samples.
+                let calls = (self.calls.load(Relaxed) + 1) % SAMPLED;
+                self.calls.store(calls, Relaxed);
+                let weight = if now - call.began >= LONG_CALL {
+                    Some(1)
+                } else {
+                    (calls == 0).then_some(SAMPLED)
+                };
+                let line = weight.map(|weight| (Origin::here(call.name), weight));
+                let books = &mut *self.books.lock();
+                self.count(&mut books.record, call, now, line, waits);
                 if books.next_copy.is_some_and(|time| now >= time) {
                     self.send_copy(job, books, |_| {});
                 }
@@ -98,19 +108,19 @@ impl Profile {
         }
     }
 
+    /// `line` comes with how many calls this one stands for there.
     fn count(
         &self,
         record: &mut Record,
         call: Current,
         now: Instant,
-        is_sample: bool,
+        line: Option<(&Origin, u32)>,
         waits: Vec<(u32, Duration)>,
     ) {
         let (Current { name, began, bytes: [earlier, last], .. }, time) = (call, now - call.began);
         record.count(name, time, earlier.max(last));
-        if time >= LONG_CALL || is_sample {
-            let line = (name.into(), Origin::here(name).callers.clone());
-            let weight = if time >= LONG_CALL { 1 } else { SAMPLED };
+        if let Some((origin, weight)) = line {
+            let line = (name.into(), origin.caller.clone());
             record.lines.entry(line).or_default().add(time * weight, waits);
         }
         if record.events.len() < self.most_events {
@@ -145,7 +155,8 @@ impl Profile {
             self.send_copy(job, books, |record| {
                 let waits = wait.and_then(|(time, peer)| self.mark(record, now - time, peer));
                 if let Some(call) = CURRENT.get() {
-                    self.count(record, call, now, false, Vec::from_iter(waits));
+                    let line = (Origin::here_in_native_code(call.name), 1);
+                    self.count(record, call, now, Some(line), Vec::from_iter(waits));
                 }
             });
         }

@@ -25,6 +25,9 @@ fn mistakes_between_ranks_are_found_on_any_host() {
             &[
                 ("types", &["rank 0 sent 4 x MPI_INT", "8 x MPI_FLOAT"], &["ints", "floats"]),
                 ("broadcast", &["rank 1 has 4 x MPI_FLOAT", "4 x MPI_INT"], &["broadcast"]),
+                ("gathered", &["rank 2 has 1 x MPI_FLOAT in MPI_Gatherv"], &["gathered"]),
+                ("traded", &["rank 1 has 1 x MPI_FLOAT in MPI_Alltoallv"], &["traded"]),
+                ("leaves_early", &["deadlock"], &["awaiting", "leaving"]),
                 ("race", &["on rank 1", "on rank 2", "bytes 4 to 7 of rank 0"], &["put", "get"]),
                 ("race_in_exposure", &["MPI_Win_wait: conflicting accesses"], &["put"]),
                 ("no_put", &["MPI_MODE_NOPUT, but rank 1"], &["opening", "put"]),
@@ -47,6 +50,12 @@ fn mistakes_within_a_rank_are_found() {
             ("past_static", &["run 4 past the end of the variable `in`"], &[]),
             ("past_local", &["run 24 past the end of the variable `few`"], &[]),
             ("past_allocation", &["past the end of its allocation"], &[]),
+            ("past_blocks", &["run 4 past the end of the variable `in`"], &[]),
+            ("past_window", &["run 256 past the end of the variable `in`"], &[]),
+            ("crowded", &["the blocks overlap"], &[]),
+            ("halo_changed", &["changed in flight"], &["halo"]),
+            ("two_forms", &["never matches a nonblocking one"], &["blocking"]),
+            ("funneled", &["another thread than the one that started MPI"], &[]),
             ("unlocked", &["Two threads of rank 0 are inside MPI at once"], &[]),
         ],
     );

@@ -93,12 +93,28 @@ fn a_main_thread_that_stands_still_beside_a_background_loop_is_reported() {
     let healthy = python(&[&options[..], &["--timeout", "8"]].concat(), "all_in_background");
     let outcome = interrupt_at(python(&options, "background_loop"), "The job goes on");
     let stack = format!("rank 2:\n    background_loop at {}", site(PYTHON, "loading"));
-    outcome.assert_says(&["stall: a rank's main thread has not run", &stack]);
+    outcome.assert_says(&["stall: a rank's main thread has stood still", &stack]);
     let healthy = healthy.finish();
     assert!(
         healthy.stderr.contains("time is up") && !healthy.stderr.contains("stall:"),
         "{healthy}"
     );
+}
+
+#[test]
+fn a_main_thread_that_only_wakes_to_wait_again_is_reported_while_another_spins() {
+    let options = ["--mca", "stall_report", "2", "--mca", "signal_grace", "1"];
+    let outcome = interrupt_at(python(&options, "dozes"), "The job goes on");
+    outcome
+        .assert_says(&["stall: a rank's main thread has stood still", &site(PYTHON, "retrying")]);
+}
+
+#[test]
+fn profiles_and_findings_name_pythons_lines() {
+    python(&["--profile", "--check"], "sums").finish().assert_succeeded().assert_says(&[
+        &format!("  {}, MPI_Allreduce", site(PYTHON, "summing")),
+        &format!("from MPI_Comm_dup at {}", site(PYTHON, "leaking")),
+    ]);
 }
 
 #[test]

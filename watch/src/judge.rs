@@ -243,8 +243,9 @@ impl Judge {
         let is_over = |survey: &mut Survey| survey.heard >= self.size || now >= survey.deadline;
         let mut actions = Vec::new();
         if let Some(Survey { ranks, heard, asked, .. }) = self.survey.take_if(is_over) {
-            self.lull = Lull::after(self.lull.take(), &ranks, self.evidence(&ranks), (asked, now));
-            let ruling = self.weigh(&ranks, now);
+            let evidence = self.evidence(&ranks);
+            self.lull = Lull::after(self.lull.take(), &ranks, &evidence, (asked, now));
+            let ruling = self.weigh(&ranks, evidence, now);
             if ruling.is_some() || self.has_visitors() {
                 let reachable = heard.saturating_sub(self.stranded.len() as u32);
                 let unheard = if self.reads_stacks { reachable } else { 0 };
@@ -314,10 +315,17 @@ impl Judge {
         self.unseen(|glance| glance.longest_polling, now)
     }
 
-    /// It is no stall if every main thread has left the work to others.
+    /// It is no stall if every main thread has left the work to others. One that dozes may only be
+    /// looking after them, so that counts only while another rank's spins.
     fn stood_still(&self, now: Instant) -> Duration {
         let all_parked = self.glances.values().map(|it| it.parked).sum::<u32>() == self.size;
-        if all_parked { Duration::ZERO } else { self.unseen(|it| it.longest_standstill, now) }
+        if self.glances.values().any(|it| it.has_spinner) {
+            self.unseen(|it| it.longest_standstill.max(it.longest_doze), now)
+        } else if all_parked {
+            Duration::ZERO
+        } else {
+            self.unseen(|it| it.longest_standstill, now)
+        }
     }
 
     fn since_resumed(&self, time: Duration, now: Instant) -> Duration {
@@ -338,7 +346,7 @@ impl Judge {
         if self.longest(|glance| glance.longest_polling, now).is_zero() {
             self.polling.rearm();
         }
-        if self.longest(|glance| glance.longest_standstill, now).is_zero() {
+        if self.longest(|it| it.longest_standstill.max(it.longest_doze), now).is_zero() {
             self.standstill.rearm();
         }
         self.has_visitors()
@@ -362,11 +370,15 @@ impl Judge {
         snapshot.iter().map(of).collect()
     }
 
-    fn weigh(&mut self, snapshot: &Snapshot, now: Instant) -> Option<Ruling> {
+    fn weigh(
+        &mut self,
+        snapshot: &Snapshot,
+        evidence: Vec<Option<Evidence>>,
+        now: Instant,
+    ) -> Option<Ruling> {
         if let Some(why) = self.last_words.or(self.wanted.take()) {
             return Some(Ruling::say(Finding::Points(why)));
         }
-        let evidence = self.evidence(snapshot);
         let confirmed = self.unconfirmed.take().map(|first| verdict(&first, &evidence));
         trace!(Watch, "verdict on question {} and the one before: {confirmed:?}", self.questions);
         if confirmed.is_none() && verdict(&evidence, &evidence) != Verdict::Unproven {

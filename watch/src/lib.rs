@@ -44,7 +44,7 @@ pub use judge::{Action, Judge};
 pub use lull::{Fate, Lull, are_deadlocked};
 pub use marks::{CallId, Marks};
 pub use own_threads::OwnThread;
-pub use sites::{Site, Sites};
+pub use sites::{Caller, Site, Sites, is_own_script};
 pub use snapshot::*;
 pub use stacks::{Look, Stack, StackFrame, Stacks};
 pub use variables::Variable;

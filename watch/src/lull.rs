@@ -24,11 +24,11 @@ impl Lull {
     pub(super) fn after(
         earlier: Option<Self>,
         snapshot: &[RankStatus],
-        evidence: Vec<Option<Evidence>>,
+        evidence: &[Option<Evidence>],
         (asked, now): (Instant, Instant),
     ) -> Option<Self> {
         let ties = |rank: &RankStatus| rank.testimony().map_or(Vec::new(), |it| it.ties.clone());
-        let answers = evidence.into_iter().zip(snapshot).map(|(it, rank)| Some((it?, ties(rank))));
+        let answers = evidence.iter().zip(snapshot).map(|(&it, rank)| Some((it?, ties(rank))));
         let answers = answers.collect::<Option<_>>()?;
         let since = earlier.filter(|it| it.answers == answers).map_or(now, |it| it.since);
         Some(Self { answers, since, until: asked })

@@ -24,6 +24,31 @@ wire! {
     }
 }
 
+wire! {
+    /// Where a call was made, as a rank can tell without debug information.
+    #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+    pub struct Caller {
+        pub frames: Vec<Frame>,
+        /// A path and a line of Python.
+        pub script: Option<(String, u32)>,
+    }
+}
+
+impl Caller {
+    pub fn label(&self, sites: &Sites) -> String {
+        match self.script {
+            Some(_) => Site { function: None, source: self.script.clone() }.label(None),
+            None => sites.label(&self.frames),
+        }
+    }
+}
+
+/// Whether a file of Python is the program's, and not part of the interpreter or a package.
+pub fn is_own_script(path: &str) -> bool {
+    let installed = ["/lib/python3", "/lib64/python3", "-packages/", "<frozen "];
+    !installed.iter().any(|part| path.contains(part))
+}
+
 impl Site {
     /// The parameters of a C++ function can fill a screen.
     pub fn short_function(&self) -> Option<String> {

@@ -1,5 +1,8 @@
 //! Notices a rank whose main thread stands still while another keeps making collective calls, as in
 //! a background loop that negotiates for it. No call of such a job ever waits.
+//!
+//! A main thread that is stuck may yet wake now and then, as PyTorch's does to see whether the workers
+//! of its data loader are alive. It then *dozes*: its waits have timeouts, and it uses next to no CPU.
 
 use std::time::{Duration, Instant};
 
@@ -9,20 +12,38 @@ use super::threads::Thread;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// A rank that has begun no collective for this long has no such loop.
 const TALKS_WITHIN: Duration = Duration::from_secs(4);
+/// With fewer collectives for each time that it wakes, the main thread may be making them itself.
+const COLLECTIVES_PER_WAKING: u64 = 4;
+/// A thread spins once it has been awake at all looks for this long.
+const SPINS_AFTER: Duration = Duration::from_secs(4);
 
 #[derive(Clone)]
 pub struct Standstill {
     looked_at: Instant,
-    /// Counts, each with when it last changed.
+    /// A count, with when it last changed.
     collectives: (u32, Instant),
-    switches: (Option<u64>, Instant),
+    /// The main thread's switches and ticks at the last look.
+    usage: Option<[u64; 2]>,
+    /// When the main thread was last seen to have run, to have done more than doze, and to sleep.
+    ran_at: Instant,
+    worked_at: Instant,
+    slept_at: Instant,
     /// The main thread waits for the others, as it may for a whole job.
     pub is_parked: bool,
 }
 
 impl Standstill {
     pub fn new(now: Instant) -> Self {
-        Self { looked_at: now, collectives: (0, now), switches: (None, now), is_parked: false }
+        let [looked_at, ran_at, worked_at, slept_at] = [now; 4];
+        Self {
+            looked_at,
+            collectives: (0, now),
+            usage: None,
+            ran_at,
+            worked_at,
+            slept_at,
+            is_parked: false,
+        }
     }
 
     pub fn look(&mut self, now: Instant, collectives: u32, pid: impl FnOnce() -> Option<u32>) {
@@ -30,25 +51,52 @@ impl Standstill {
             return;
         }
         self.looked_at = now;
-        if collectives != self.collectives.0 {
+        let begun = u64::from(collectives.wrapping_sub(self.collectives.0));
+        if begun > 0 {
             self.collectives = (collectives, now);
         }
-        let main = pid().map(|pid| Thread::new(pid, pid));
-        let asleep = main.filter(|main| matches!(main.state(), Some(b'S' | b'D')));
-        let switches = asleep.as_ref().and_then(Thread::switches);
-        if switches.is_none() || switches != self.switches.0 {
-            self.switches = (switches, now);
-        }
-        // What the kernel keeps from us is no reason for a report.
-        let waits = |main: Thread| {
-            OwnThread::is_one(&main) || main.system_call().is_none() || main.is_parked()
+        let Some(main) = pid().map(|pid| Thread::new(pid, pid)) else {
+            return *self = Self::new(now);
         };
-        self.is_parked = asleep.is_some_and(waits);
+        let is_asleep = matches!(main.state(), Some(b'S' | b'D'));
+        // What the kernel keeps from us is no reason for a report.
+        self.is_parked = is_asleep
+            && (OwnThread::is_one(&main) || main.system_call().is_none() || main.is_parked());
+        let later = main.switches().zip(main.ticks()).map(<[u64; 2]>::from);
+        let earlier = std::mem::replace(&mut self.usage, later);
+        let [wakings, ticks] = match earlier.zip(later) {
+            Some((earlier, later)) => [0, 1].map(|it| later[it].wrapping_sub(earlier[it])),
+            None => [u64::MAX; 2],
+        };
+        if is_asleep {
+            self.slept_at = now;
+        }
+        if wakings > 0 || !is_asleep {
+            self.ran_at = now;
+        }
+        // Any waking may be charged a whole tick.
+        if ticks > 2 || self.is_parked || self.spins() || wakings >= begun / COLLECTIVES_PER_WAKING
+        {
+            self.worked_at = now;
+        }
     }
 
-    /// For how many whole seconds it has been so.
+    /// For how many whole seconds the main thread has not run.
     pub fn time(&self) -> Duration {
+        self.since(self.ran_at)
+    }
+
+    pub fn dozing_time(&self) -> Duration {
+        self.since(self.worked_at)
+    }
+
+    /// As Horovod's main thread does while it waits for the loop.
+    pub fn spins(&self) -> bool {
+        self.since(self.slept_at) >= SPINS_AFTER
+    }
+
+    fn since(&self, moment: Instant) -> Duration {
         let talks = self.collectives.0 != 0 && self.looked_at < self.collectives.1 + TALKS_WITHIN;
-        Duration::from_secs(if talks { (self.looked_at - self.switches.1).as_secs() } else { 0 })
+        Duration::from_secs(if talks { (self.looked_at - moment).as_secs() } else { 0 })
     }
 }

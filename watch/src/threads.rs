@@ -43,6 +43,13 @@ impl Thread {
         self.read("stat")?.rsplit(')').next()?.as_bytes().get(1).copied()
     }
 
+    /// Its time on a CPU, in ticks of 10 ms.
+    pub fn ticks(&self) -> Option<u64> {
+        let stat = self.read("stat")?;
+        let user_and_system = stat.rsplit(')').next()?.split_whitespace().skip(11).take(2);
+        user_and_system.map(|ticks| ticks.parse::<u64>().ok()).sum()
+    }
+
     /// How often it has left a CPU.
     pub fn switches(&self) -> Option<u64> {
         let status = self.read("status")?;

@@ -55,6 +55,10 @@ wire! {
         pub longest_polling: Duration,
         /// Of the main threads that stand still beside a background loop.
         pub longest_standstill: Duration,
+        /// Of those that doze beside one.
+        pub longest_doze: Duration,
+        /// Whether one spins beside one.
+        pub has_spinner: bool,
         /// The ranks whose main threads wait for their other threads.
         pub parked: u32,
     }
@@ -195,6 +199,9 @@ impl Watcher {
             .iter()
             .enumerate()
             .all(|(index, slot)| !slot.longest_wait().is_zero() || has_died(index, slot));
+        let longest_of = |time: fn(&Standstill) -> Duration| {
+            self.standstills.iter().map(time).max().unwrap_or_default()
+        };
         Glance {
             all_waiting: if all_wait { slots.len() as u32 } else { 0 },
             longest_wait: Duration::from_secs(longest.as_secs()),
@@ -202,12 +209,9 @@ impl Watcher {
                 .map(|it| self.polled(it, now))
                 .max()
                 .unwrap_or_default(),
-            longest_standstill: self
-                .standstills
-                .iter()
-                .map(Standstill::time)
-                .max()
-                .unwrap_or_default(),
+            longest_standstill: longest_of(Standstill::time),
+            longest_doze: longest_of(Standstill::dozing_time),
+            has_spinner: self.standstills.iter().any(Standstill::spins),
             parked: self.standstills.iter().filter(|it| it.is_parked).count() as u32,
         }
     }

@@ -115,6 +115,12 @@ impl Library {
         }
     }
 
+    /// The program, with the libraries whose symbols are global.
+    pub fn program() -> Option<Self> {
+        // SAFETY: without a path it loads nothing.
+        NonNull::new(unsafe { libc::dlopen(std::ptr::null(), libc::RTLD_LAZY) }).map(Self)
+    }
+
     /// # Safety
     /// `F` is the type of a pointer to that function.
     pub unsafe fn find<F>(&self, name: &CStr) -> Result<F, String> {

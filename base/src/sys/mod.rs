@@ -10,6 +10,7 @@ pub mod loader;
 pub mod memcheck;
 mod poll;
 pub mod process;
+pub mod python;
 pub mod signals;
 pub mod socket;
 

@@ -83,7 +83,7 @@ impl Bounds {
 
 impl Checker {
     /// A datatype with gaps may well span several variables, so only dense data is judged.
-    pub(super) fn inspect_bounds(&self, data: &Use) -> Result<()> {
+    pub fn inspect_bounds(&self, data: &Use) -> Result<()> {
         let span = data.buffer.addresses();
         // Addresses may also have made a dense type of variables that happen to be neighbours.
         let is_plain = data.datatype.as_predefined().is_some()
@@ -98,7 +98,7 @@ impl Checker {
                 Class::Buffer,
                 format!(
                     "the buffer's {} bytes run {} past the end of {what}, which has {}. Check the \
-                     count and the datatype",
+                     count and the size of an element",
                     span.len(),
                     span.end - place.end,
                     place.len()

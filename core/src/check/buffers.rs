@@ -91,6 +91,22 @@ fn first_shared(ours: &[Range<usize>], theirs: &[Range<usize>]) -> Option<Range<
     }
 }
 
+fn refuse_double_writes(blocks: &[&Use]) -> Result<()> {
+    let mut pieces: Vec<_> = blocks.iter().flat_map(|it| it.pieces()).take(MOST_RUNS).collect();
+    pieces.sort_unstable_by_key(|piece| piece.start);
+    if pieces.windows(2).all(|pair| pair[0].end <= pair[1].start) {
+        return Ok(());
+    }
+    let (class, what, remedy) = match blocks {
+        [_] => (Class::Type, "the datatype's entries", "its strides, displacements and extent"),
+        _ => (Class::Buffer, "the blocks", "the counts, the displacements and the datatype"),
+    };
+    found(
+        class,
+        format!("{what} overlap, so a receive would write some bytes twice. Check {remedy}"),
+    )
+}
+
 impl Pending {
     fn conflict(&self, new: &Use) -> Option<(&Use, Range<usize>)> {
         let span = new.buffer.addresses();
@@ -108,20 +124,15 @@ impl Pending {
 }
 
 impl Checker {
-    /// For each buffer of a call, before it starts.
-    pub fn inspect(&self, data: &Use) -> Result<()> {
-        if data.buffer.is_empty() {
-            return Ok(());
-        }
-        self.inspect_bounds(data)?;
-        if data.writes
-            && data.buffer.dense_start().is_none()
-            && data.pieces().windows(2).any(|pair| pair[1].start < pair[0].end)
-        {
-            let sentence = "the datatype's entries overlap, so a receive would write some bytes \
-                            twice. Check its strides, displacements and extent";
-            return found(Class::Type, sentence.into());
-        }
+    /// For the buffers of a call, before it starts.
+    pub fn inspect(&self, all: &[Use]) -> Result<()> {
+        let all = || all.iter().filter(|data| !data.buffer.is_empty());
+        all().try_for_each(|data| self.inspect_bounds(data))?;
+        refuse_double_writes(&Vec::from_iter(all().filter(|data| data.writes)))?;
+        all().try_for_each(|data| self.refuse_conflict(data))
+    }
+
+    fn refuse_conflict(&self, data: &Use) -> Result<()> {
         let conflict =
             self.pending.lock().conflict(data).map(|(it, at)| (it.role(), it.origin, at));
         let Some((role, other, shared)) = conflict else { return Ok(()) };

@@ -27,7 +27,7 @@ impl Checker {
         let ours = std::mem::take(&mut *self.leaks.lock());
         let all = job.gather_values(&ours)?;
         let origins = all.iter().flat_map(Leaks::keys);
-        let sites = Sites::of_callers(origins.map(|(origin, _)| &origin.callers[..]));
+        let sites = Sites::of_callers(origins.map(|(origin, _)| &origin.caller.frames[..]));
         // One line can be reached by several ways.
         let mut lines = BTreeMap::<_, BTreeMap<u32, u64>>::new();
         for (rank, leaks) in (0..).zip(&all) {

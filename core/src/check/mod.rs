@@ -47,7 +47,8 @@ pub fn take_finding() -> Option<Error> {
     FINDING.try_with(RefCell::take).ok()?
 }
 
-fn found<T>(class: Class, sentence: String) -> Result<T> {
+/// Fails the call with a finding.
+pub fn found<T>(class: Class, sentence: String) -> Result<T> {
     let error = Error::new(class, sentence);
     _ = FINDING.try_with(|finding| finding.replace(Some(error.clone())));
     Err(error)

@@ -53,7 +53,7 @@ wire! {
 /// With whom a rank compares its types in a collective.
 #[derive(Clone, Copy)]
 pub enum Partner {
-    /// All ranks have the same, so each tells the next.
+    /// Each rank tells the next.
     Neighbour,
     Root(u32),
 }
@@ -223,20 +223,29 @@ impl Checker {
     }
 
     /// All ranks of an intracommunicator call this for a collective, after it has run or begun.
-    /// `block` is what this rank sends or receives, or at a root each rank's share of `all`. A
-    /// difference is reported by the first call that knows of it.
-    pub fn compare(&self, comm: &Communicator, block: &Use, partner: Partner) -> Result<()> {
+    /// The partner is `told` of one block, and what others tell is compared with the one `expected`.
+    /// A difference is reported by the first call that knows of it.
+    pub fn compare(
+        &self,
+        comm: &Communicator,
+        [told, expected]: &[Use; 2],
+        partner: Partner,
+    ) -> Result<()> {
         let notes = &mut *self.notes.lock();
         let count = notes.counts.entry(halves(comm.id())).or_default();
         *count += 1;
-        let (number, side, size) = (*count, Side::of(comm, block), comm.size());
+        let (number, side, size) = (*count, Side::of(comm, expected), comm.size());
         let (to, awaited) = match partner {
             Partner::Neighbour => (Some((comm.rank() + 1) % size), 1),
             Partner::Root(root) if root == comm.rank() => (None, size - 1),
             Partner::Root(root) => (Some(root), 0),
         };
         if let Some(to) = to {
-            send(comm, comm.group().peer(to), Subject::Collective { number, side: side.clone() });
+            send(
+                comm,
+                comm.group().peer(to),
+                Subject::Collective { number, side: Side::of(comm, told) },
+            );
         }
         notes.compare((halves(comm.id()), number), |it| it.ours = Some((side, awaited)));
         notes.collect(comm.runtime())?;

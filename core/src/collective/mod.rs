@@ -12,7 +12,7 @@ pub use candor_coll::{
     Label, NeighbourData, NeighbourExchange, Operator, Predefined, Reduce, ReduceScatter,
     Reduction, Root, Scan, Scatter, UserOperator, aliased, describe,
 };
-use candor_coll::{Blocking, Now, Polled, Purpose, Tenancy, perform};
+use candor_coll::{Blocking, Now, Polled, Purpose, Tenancy, Terms, barrier, perform};
 use candor_pml::{Error, Result, error};
 use candor_watch::numbering::Series;
 
@@ -77,16 +77,44 @@ impl Communicator {
     /// Runs a collective to its end.
     #[inline]
     pub fn run(&self, collective: &impl Collective, label: Label) -> Result<()> {
-        self.runtime().refuse_aliasing(|| collective.is_aliased())?;
-        if self.may_skip(collective, label) {
+        let tag = if self.runtime().settings().check {
+            self.runtime().refuse_aliasing(|| collective.is_aliased())?;
+            // No library waits in a call without data.
+            match collective.moves_nothing(self) {
+                true => self.next_tag(),
+                false => self.await_all(collective.terms(self), label)?,
+            }
+        } else if self.may_skip(collective, label) {
             return Ok(());
-        }
-        let tag = self.next_tag();
+        } else {
+            self.next_tag()
+        };
         self.check_collective(tag)?;
         let channel = Blocking::new(self.endpoint(), self, tag);
         let outcome =
             perform(&channel, Some(self.tenancy(Series::Blocking)), collective, label).now();
         outcome.inspect_err(|error| self.tell_of_failure(tag, error))
+    }
+
+    /// Takes the next call's tag. Any collective may wait for all ranks, and under `mpirun --check`
+    /// it does, so that a program which relies on leaving one early deadlocks at any size.
+    #[cold]
+    #[inline(never)]
+    fn await_all(&self, terms: Terms, label: Label) -> Result<i32> {
+        let (tag, runtime) = (self.next_tag(), self.runtime());
+        // Another job may run without checks.
+        if label.purpose == Purpose::Program
+            && !self.is_inter()
+            && !runtime.settings().outlives_ranks()
+            && self.group().iter().all(|peer| runtime.is_sibling(peer))
+        {
+            // Under the call's own tag, a nonblocking call would take these messages for its data.
+            let met =
+                barrier::under_terms(&Blocking::new(self.endpoint(), self, !tag), terms, label)
+                    .now();
+            met.inspect_err(|error| self.tell_of_failure(!tag, error))?;
+        }
+        Ok(tag)
     }
 
     #[inline]

@@ -1,12 +1,13 @@
 //! A call of the program's, and where it was made.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::LazyLock;
 
 use candor_base::sys::loader::{self, Object};
+use candor_base::sys::python;
 use candor_base::wire;
-use candor_watch::{Frame, Sites};
+use candor_watch::{Caller, Frame, Sites, is_own_script};
 use parking_lot::Mutex;
 
 /// Enough to get past a wrapper or two. Each costs about 0.2 µs.
@@ -16,7 +17,7 @@ wire! {
     #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
     pub struct Origin {
         pub call: String,
-        pub callers: Vec<Frame>,
+        pub caller: Caller,
     }
 }
 
@@ -26,12 +27,36 @@ static LIBRARY: LazyLock<Option<Object>> = LazyLock::new(|| {
     loader::loaded_objects().into_iter().find(|it| it.holds(ours) && !it.is_executable())
 });
 
-/// A program has only so many lines.
-static KNOWN: Mutex<BTreeMap<([usize; DEPTH], &str), &Origin>> = Mutex::new(BTreeMap::new());
+/// Parts of the paths of what Python calls MPI through. They take its lock next in any case.
+const BINDINGS: [&str; 3] = ["/mpi4py/", "/libffi", "/_ctypes"];
+
+/// The return addresses, and the call.
+type Way = ([usize; DEPTH], &'static str);
+
+/// A program has only so many lines. Each says whether its caller is one of the [`BINDINGS`].
+static KNOWN: Mutex<BTreeMap<Way, (&Origin, bool)>> = Mutex::new(BTreeMap::new());
+static IN_PYTHON: Mutex<BTreeSet<&Origin>> = Mutex::new(BTreeSet::new());
 
 impl Origin {
-    /// Of the call that this thread is in.
+    /// Of the call that this thread is in. It must hold no lock, since it may wait for Python's.
     pub fn here(call: &'static str) -> &'static Self {
+        let (native, is_binding) = Self::native(call);
+        let script @ Some(_) = is_binding.then(|| python::line(is_own_script)).flatten() else {
+            return native;
+        };
+        let origin = Self { call: call.into(), caller: Caller { frames: Vec::new(), script } };
+        let mut known = IN_PYTHON.lock();
+        let origin = known.get(&origin).copied().unwrap_or_else(|| Box::leak(Box::new(origin)));
+        known.insert(origin);
+        origin
+    }
+
+    /// The same without asking Python, for a thread that may hold locks.
+    pub(crate) fn here_in_native_code(call: &'static str) -> &'static Self {
+        Self::native(call).0
+    }
+
+    fn native(call: &'static str) -> (&'static Self, bool) {
         let (mut addresses, mut found) = ([0; DEPTH], 0);
         if let Some(library) = &*LIBRARY {
             loader::walk_stack(|address, _| {
@@ -42,20 +67,23 @@ impl Origin {
                 found < DEPTH
             });
         }
-        if let Some(known) = KNOWN.lock().get(&(addresses, call)) {
+        if let Some(&known) = KNOWN.lock().get(&(addresses, call)) {
             return known;
         }
         let objects = loader::loaded_objects();
         let frame =
             |&address| Some(Frame::at(objects.iter().find(|it| it.holds(address))?, address));
         let callers: Vec<_> = addresses.iter().filter_map(frame).collect();
-        let origin =
-            Self { call: call.into(), callers: Sites::candidates(&callers).cloned().collect() };
-        KNOWN.lock().entry((addresses, call)).or_insert_with(|| Box::leak(Box::new(origin)))
+        let path = callers.first().map(|it| it.object.to_string_lossy()).unwrap_or_default();
+        let is_binding = BINDINGS.iter().any(|part| path.contains(part));
+        let caller =
+            Caller { frames: Sites::candidates(&callers).cloned().collect(), script: None };
+        let origin = || &*Box::leak(Box::new(Self { call: call.into(), caller }));
+        *KNOWN.lock().entry((addresses, call)).or_insert_with(|| (origin(), is_binding))
     }
 
     pub fn describe(&self, sites: &Sites) -> String {
-        match sites.label(&self.callers) {
+        match self.caller.label(sites) {
             label if label.is_empty() => self.call.clone(),
             label => format!("{} at {label}", self.call),
         }
@@ -65,7 +93,7 @@ impl Origin {
 /// Such as `MPI_Isend at halo.c:40`. This reads debug information.
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.describe(&Sites::of_callers([&self.callers[..]])))
+        f.write_str(&self.describe(&Sites::of_callers([&self.caller.frames[..]])))
     }
 }
 

@@ -79,6 +79,13 @@ fn require_world() -> Result<(ThreadLevel, Pthread)> {
     }
 }
 
+/// Whether the level that the program has asked for allows no calls from this thread.
+pub(crate) fn is_thread_barred() -> bool {
+    use ThreadLevel::{Funneled, Single};
+    matches!(MAIN.get(), Some(&(Single | Funneled, main)) if main != pthread_self())
+        && !process::is_threaded()
+}
+
 pub fn init(call: &Call) -> Result<()> {
     begin(call, default_level(call.abi)?)
 }

@@ -5,8 +5,10 @@
 
 #![allow(clippy::too_many_arguments, reason = "they are MPI's")]
 
+mod blocks;
 pub mod collectives;
 pub mod messages;
+pub mod neighbours;
 pub(crate) mod requests;
 pub mod windows;
 
@@ -53,7 +55,8 @@ pub(crate) fn tell_finding(call: &Call) {
 
 pub(crate) fn made<K: Stored>(call: &Call, handle: Handle<K>) {
     if !handle.is_predefined() {
-        MAKERS.lock().insert(handle.id(), Origin::here(call.name));
+        let origin = Origin::here(call.name);
+        MAKERS.lock().insert(handle.id(), origin);
     }
 }
 
@@ -86,6 +89,12 @@ impl Elements {
     }
 }
 
-fn inspect<'a>(uses: impl IntoIterator<Item = &'a Use>) -> Result<()> {
-    uses.into_iter().try_for_each(|data| checker().inspect(data))
+/// A call that moves data is about to start.
+fn inspect(uses: &[Use]) -> Result<()> {
+    if crate::calls::lifecycle::is_thread_barred() {
+        let sentence = "it is called by another thread than the one that started MPI. Ask \
+                        MPI_Init_thread for MPI_THREAD_SERIALIZED or MPI_THREAD_MULTIPLE";
+        return raw::check::found(Class::Other, sentence.into());
+    }
+    checker().inspect(uses)
 }

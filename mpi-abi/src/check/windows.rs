@@ -229,6 +229,22 @@ pub fn compare_and_swap(
     })
 }
 
+/// A finding comes last, so that the other ranks are not left waiting.
+pub fn win_create(
+    call: &Call,
+    base: Address,
+    size: i64,
+    disp_unit: i64,
+    info: InfoHandle,
+    comm: CommHandle,
+    win: WinOut,
+) -> Result<()> {
+    window::win_create(call, base, size, disp_unit, info, comm, win)?;
+    let memory = Elements { address: base, count: size, datatype: DatatypeHandle::BYTE };
+    let memory = memory.used(Origin::here(call.name), true).filter(|_| size > 0);
+    memory.map_or(Ok(()), |memory| checker().inspect_bounds(&memory))
+}
+
 pub fn win_fence(call: &Call, assert: i32, win: WinHandle) -> Result<()> {
     let (abi, has) = (call.abi, |mode| assert & mode != 0);
     let asserted = Assertions {

@@ -43,6 +43,25 @@ def background_loop() -> None:
     threading.Event().wait()
 
 
+def dozes() -> None:
+    threading.Thread(target=negotiate).start()
+    while rank.value == 2:
+        time.sleep(0.5)  # site: retrying
+    lock, libc = ctypes.c_int(), ctypes.CDLL(None)
+    libc.pthread_spin_init(ctypes.byref(lock), 0)
+    while rank.value == 0:
+        libc.pthread_spin_lock(ctypes.byref(lock))  # the second time, for ever
+    while True:
+        time.sleep(0.5)
+
+
+def sums() -> None:
+    ours, total = ctypes.c_int(), ctypes.c_int()
+    time.sleep(0.5 if rank.value == 2 else 0)
+    mpi.MPI_Allreduce(ctypes.byref(ours), ctypes.byref(total), 1, INT, SUM, WORLD)  # site: summing
+    mpi.MPI_Comm_dup(WORLD, ctypes.byref(ctypes.c_void_p()))  # site: leaking
+
+
 def all_in_background() -> None:
     threading.Thread(target=negotiate).start()
     threading.Event().wait()

@@ -29,6 +29,44 @@ static void broadcast(void) {
     MPI_Bcast(in, 4, world_rank == 1 ? MPI_FLOAT : MPI_INT, 0, WORLD); /* site: broadcast */
 }
 
+static const int ones[] = {1, 1, 1}, places[] = {0, 1, 2};
+
+static void gathered(void) {
+    MPI_Gatherv(out, 1, world_rank == 2 ? MPI_FLOAT : MPI_INT, in, ones, places, MPI_INT, 0, WORLD); /* site: gathered */
+}
+
+static void traded(void) {
+    MPI_Datatype type = world_rank == 1 ? MPI_FLOAT : MPI_INT;
+    MPI_Alltoallv(out, ones, places, type, in, ones, places, type, WORLD); /* site: traded */
+}
+
+static void crowded(void) { MPI_Allgatherv(out, 2, MPI_INT, in, (int[]){2, 2, 2}, places, MPI_INT, WORLD); }
+
+static void past_blocks(void) { MPI_Allgatherv(out, 1, MPI_INT, in + 62, ones, places, MPI_INT, WORLD); }
+
+static MPI_Comm line(void) {
+    MPI_Comm line;
+    MPI_Cart_create(WORLD, 1, (int[]){3}, (int[]){0}, 0, &line);
+    return line;
+}
+
+static void halo_changed(void) {
+    MPI_Ineighbor_alltoall(out, 1, MPI_INT, in, 1, MPI_INT, line(), requests); /* site: halo */
+    out[1]++;
+    MPI_Wait(requests, IGNORE);
+}
+
+static void leaves_early(void) {
+    if (world_rank == 1) MPI_Recv(in, 1, MPI_INT, 0, 0, WORLD, IGNORE); /* site: awaiting */
+    MPI_Bcast(out, 1, MPI_INT, 0, WORLD); /* site: leaving */
+    if (world_rank == 0) MPI_Send(out, 1, MPI_INT, 1, 0, WORLD);
+}
+
+static void two_forms(void) {
+    if (world_rank == 1) MPI_Ibarrier(WORLD, requests), MPI_Wait(requests, IGNORE);
+    else MPI_Barrier(WORLD); /* site: blocking */
+}
+
 static void changed(void) {
     MPI_Isend(out, 8, MPI_INT, world_rank, 0, WORLD, requests); /* site: changed */
     MPI_Recv(in, 8, MPI_INT, world_rank, 0, WORLD, IGNORE);
@@ -68,6 +106,8 @@ static void past_local(void) {
 }
 
 static void past_allocation(void) { MPI_Bcast(calloc(100, 1), 100, MPI_INT, 0, WORLD); }
+
+static void past_window(void) { MPI_Win_create(in, 2 * sizeof in, 1, MPI_INFO_NULL, WORLD, &win); }
 
 static void open_window(int assert) {
     MPI_Win_create(in, sizeof in, sizeof *in, MPI_INFO_NULL, WORLD, &win);
@@ -134,6 +174,7 @@ static void together(void *(*call)(void *)) {
 }
 
 static void unlocked(void) { together(receive); }
+static void funneled(void) { together(receive); }
 static void threads_in_collectives(void) { together(meet); }
 
 static void correct(void) {
@@ -151,6 +192,19 @@ static void correct(void) {
     out[0]++;
     for (int i = 3; i >= 0; i--) MPI_Wait(&requests[i], IGNORE);
     MPI_Type_free(&type);
+
+    /* Blocks may differ in type, a sent one may repeat, and one for nobody may lie anywhere. */
+    MPI_Datatype kinds[] = {MPI_INT, MPI_FLOAT, MPI_INT}, own[] = {kinds[world_rank], kinds[world_rank], kinds[world_rank]};
+    MPI_Alltoallw(out, ones, (int[]){0, 0, 0}, own, in, ones, (int[]){8, 0, 4}, kinds, WORLD);
+    MPI_Gatherv(out, 1, MPI_INT, in, world_rank ? (int *)8 : ones, places, MPI_INT, 0, WORLD);
+    MPI_Comm neighbours = line();
+    MPI_Neighbor_allgatherv(out, 1, MPI_INT, in, ones, (int[]){0, world_rank == 1}, MPI_INT, neighbours);
+    MPI_Comm_free(&neighbours);
+
+    /* As in HPC Challenge, a broadcast of nothing holds up nobody. */
+    if (world_rank == 0) MPI_Send(out, 0, MPI_INT, 1, 0, WORLD);
+    MPI_Bcast(out, 0, MPI_INT, 2, WORLD);
+    if (world_rank == 1) MPI_Recv(in, 0, MPI_INT, 0, 0, WORLD, IGNORE);
 
     /* What lies before this buffer looks like the header of a small allocation. */
     size_t *block = calloc(64, sizeof *block);
@@ -179,10 +233,12 @@ int main(int argc, char **argv) {
         SCENARIO(folded), SCENARIO(ready), SCENARIO(leaks), SCENARIO(past_static), SCENARIO(past_local),
         SCENARIO(past_allocation), SCENARIO(race), SCENARIO(race_in_exposure), SCENARIO(put_changed),
         SCENARIO(no_put), SCENARIO(no_precede), SCENARIO(unlocked), SCENARIO(threads_in_collectives),
-        SCENARIO(correct),
+        SCENARIO(gathered), SCENARIO(traded), SCENARIO(crowded), SCENARIO(past_blocks), SCENARIO(halo_changed),
+        SCENARIO(leaves_early), SCENARIO(two_forms), SCENARIO(past_window), SCENARIO(funneled), SCENARIO(correct),
     };
     CHECK_EQ(argc, 2);
-    check_init_thread(strstr(argv[1], "threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
+    int level = strcmp(argv[1], "funneled") ? MPI_THREAD_SERIALIZED : MPI_THREAD_FUNNELED;
+    check_init_thread(strstr(argv[1], "threads") ? MPI_THREAD_MULTIPLE : level);
     CHECK_EQ(world_size, 3);
     for (size_t i = 0; i < sizeof all / sizeof *all; i++) {
         if (strcmp(argv[1], all[i].name)) continue;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use candor_base::wire;
 
 use super::samples::Samples;
-use crate::Frame;
+use crate::Caller;
 
 /// Each class of sizes reaches 16 times as far as the one before.
 pub(super) const SMALLEST_CLASS: u64 = 64;
@@ -23,8 +23,8 @@ wire! {
         pub calls: BTreeMap<String, Tally>,
         /// The calls that have a buffer, by the class of its size.
         pub sizes: [Tally; CLASSES],
-        /// By the call and its callers.
-        pub lines: BTreeMap<(String, Vec<Frame>), Line>,
+        /// By the call and its caller.
+        pub lines: BTreeMap<(String, Caller), Line>,
         /// The program's messages, by the rank that they went to.
         pub sent: BTreeMap<u32, Tally>,
         pub samples: Samples,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::blame::Blame;
 use super::record::{Line, Record, SMALLEST_CLASS, Tally};
-use crate::Sites;
+use crate::{Caller, Sites};
 
 const MOST_CALLS: usize = 16;
 const MOST_LINES: usize = 6;
@@ -95,10 +95,10 @@ fn heading(cells: &[&str]) -> Vec<Vec<String>> {
 fn lines(records: &[Record], run: f64) -> Vec<String> {
     let all = || records.iter().flat_map(|record| &record.lines);
     let (sites, ranks) =
-        (Sites::of_callers(all().map(|((_, callers), _)| &callers[..])), records.len() as f64);
+        (Sites::of_callers(all().map(|((_, caller), _)| &caller.frames[..])), records.len() as f64);
     let mut merged = BTreeMap::<_, Line>::new();
-    for ((call, callers), line) in all().filter(|((_, callers), _)| !callers.is_empty()) {
-        let sum = merged.entry(format!("{}, {call}", sites.label(callers))).or_default();
+    for ((call, caller), line) in all().filter(|((_, caller), _)| *caller != Caller::default()) {
+        let sum = merged.entry(format!("{}, {call}", caller.label(&sites))).or_default();
         sum.add(line.time, line.waits.clone());
     }
     let mut merged = Vec::from_iter(merged);

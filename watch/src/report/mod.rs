@@ -76,7 +76,7 @@ fn headline(finding: Finding, graph: &Graph) -> String {
             format!("stall: {who} been testing or probing in vain, for up to {} s", time.as_secs())
         }
         Finding::Standstill(time) => format!(
-            "stall: a rank's main thread has not run for {} s, while other threads keep making \
+            "stall: a rank's main thread has stood still for {} s, while other threads keep making \
              collective calls",
             time.as_secs()
         ),

@@ -1,6 +1,6 @@
 //! CPython's frames, which py-spy reads, and the exception that a thread is handling.
 
-use candor_watch::{Site, StackFrame};
+use candor_watch::{Site, StackFrame, is_own_script};
 use py_spy::config::LockingStrategy;
 use py_spy::{Config, PythonSpy};
 
@@ -41,8 +41,7 @@ pub fn threads(process: &Process) -> Option<Vec<PythonThread>> {
 }
 
 fn frame(frame: py_spy::Frame) -> StackFrame {
-    let installed = ["/lib/python3", "/lib64/python3", "-packages/", "<frozen "];
-    let is_own = !installed.iter().any(|part| frame.filename.contains(part));
+    let is_own = is_own_script(&frame.filename);
     let source = Some((frame.filename, frame.line as u32));
     StackFrame { site: Site { function: Some(frame.name), source }, object: None, is_own }
 }
