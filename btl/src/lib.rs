@@ -30,5 +30,7 @@ pub use packet::{Body, Deaf, FIRST_PIECE, Packet, Sent, Sink};
 pub use peer::{Peer, ProcessId};
 pub use postponed::Postponed;
 pub use sleep::Sleep;
-pub use sm::{Commons, Heap, HostMemory, Region, Snapshot, Zeroed, claim_line, copy_past_caches};
+pub use sm::{
+    Commons, Heap, HostMemory, Region, SETTLING, Snapshot, Zeroed, claim_line, copy_past_caches,
+};
 pub use transport::{Capabilities, Command, Rma, Started, Transport};

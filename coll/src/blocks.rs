@@ -1,13 +1,46 @@
 //! A buffer that holds one block for each rank.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 
 use candor_pml::{Buffer, Result};
 
 use crate::overlap::{aliased, overlap};
 use crate::scratch::Scratch;
 
-pub type BlockList = Vec<Buffer>;
+/// Blocks, with the sum of their sizes.
+#[derive(Clone, Debug, Default)]
+pub struct BlockList {
+    blocks: Vec<Buffer>,
+    total: usize,
+}
+
+impl BlockList {
+    #[inline]
+    pub fn with_capacity(count: usize) -> Self {
+        Self { blocks: Vec::with_capacity(count), total: 0 }
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, block: Buffer) {
+        self.total += block.len();
+        self.blocks.push(block);
+    }
+}
+
+impl From<Vec<Buffer>> for BlockList {
+    fn from(blocks: Vec<Buffer>) -> Self {
+        Self { total: blocks.iter().map(Buffer::len).sum(), blocks }
+    }
+}
+
+impl Deref for BlockList {
+    type Target = [Buffer];
+
+    #[inline(always)]
+    fn deref(&self) -> &[Buffer] {
+        &self.blocks
+    }
+}
 
 #[derive(Clone, Debug)]
 pub enum Blocks {
@@ -20,7 +53,7 @@ pub enum Blocks {
 impl FromIterator<Buffer> for Blocks {
     #[inline]
     fn from_iter<I: IntoIterator<Item = Buffer>>(blocks: I) -> Self {
-        Self::Listed(blocks.into_iter().collect())
+        Self::Listed(Vec::from_iter(blocks).into())
     }
 }
 
@@ -86,7 +119,10 @@ impl Blocks {
 
     #[inline]
     pub fn total(&self) -> usize {
-        self.parts().iter().map(Buffer::len).sum()
+        match self {
+            Self::Even { whole, .. } => whole.len(),
+            Self::Listed(list) => list.total,
+        }
     }
 
     #[inline]
@@ -99,7 +135,7 @@ impl Blocks {
     }
 
     /// Whether `test` holds for a part of these blocks and a part of the others that overlap.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn meet(&self, others: &Blocks, test: fn(&Buffer, &Buffer) -> bool) -> bool {
         let (mine, theirs) = (self.hull(), others.hull());
         mine.start < theirs.end && theirs.start < mine.end && self.sweep(others, test)
@@ -122,8 +158,11 @@ impl Blocks {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn hull(&self) -> Range<usize> {
+        if let Self::Even { whole, .. } = self {
+            return whole.addresses();
+        }
         let spans = self.parts().iter().map(Buffer::addresses).filter(|span| !span.is_empty());
         spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
     }
@@ -154,6 +193,7 @@ pub(crate) fn span(whole: &Buffer, each: usize, rank: usize) -> Range<usize> {
 }
 
 /// Consecutive ranges that cover `0..total`, each of at most `most` bytes or else one element.
+#[inline(always)]
 pub(crate) fn segments(
     total: usize,
     most: usize,
@@ -161,7 +201,14 @@ pub(crate) fn segments(
 ) -> impl Iterator<Item = Range<usize>> {
     // Most calls have one segment, and a division would cost more than all their other sums.
     let step = if total <= most { total } else { (most / element).max(1) * element };
-    let next =
-        move |last: &Range<usize>| (last.end < total).then(|| last.end..total.min(last.end + step));
-    std::iter::successors(Some(0..total.min(step)), next)
+    let mut next = Some(0);
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            let start = next?;
+            let end = total.min(start + step);
+            next = (end < total).then_some(end);
+            Some(start..end)
+        },
+    )
 }

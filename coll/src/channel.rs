@@ -209,7 +209,9 @@ where
         word: &'static AtomicU64,
         seen: u64,
     ) -> RequestId {
-        self.endpoint.start_watch(self.incoming(member, &Buffer::EMPTY, signature), word, seen)
+        let nothing = Buffer::EMPTY;
+        let incoming = self.incoming(member, &nothing, signature);
+        self.endpoint.start_watch(incoming, word, seen, self.roster.crowded())
     }
 
     #[inline]

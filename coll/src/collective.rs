@@ -4,7 +4,7 @@ use std::future::Future;
 
 use candor_pml::{Buffer, Result, error};
 
-use crate::shared::Turn;
+use crate::shared::{Shared, Turn};
 use crate::waiting::{apart, either_way};
 use crate::{Channel, Label, Roster, Team, Tenancy, Terms};
 
@@ -84,14 +84,15 @@ pub async fn perform<C: Channel>(
         None => Turn::NONE,
     };
     let team = Team::new(channel, &terms, turn.arena);
-    let host = turn.arena.map(|_| team.on_host());
+    let part = (turn.arena.is_some() && !team.is_host).then(|| team.on_host());
+    let host = turn.arena.map(|arena| Shared::new(part.as_ref().unwrap_or(&team), arena));
     let mut outcome = Ok(());
-    if let Some(host) = &host {
-        outcome = host.in_arena().enter().await;
+    if let Some(host) = host {
+        outcome = host.enter().await;
     }
     if outcome.is_ok() {
         outcome = collective.within(&team).await;
     }
-    host.iter().for_each(|host| host.in_arena().leave(outcome.as_ref().err()));
+    host.iter().for_each(|host| host.leave(outcome.as_ref().err()));
     outcome
 }

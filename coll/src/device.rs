@@ -20,11 +20,17 @@ const SHORTEST_IN_CHAIN: usize = 4 << 20;
 /// The GPUs that the call's buffers are on, if there are any.
 #[inline]
 pub fn devices_of(collective: &impl Collective) -> Option<Vec<Device>> {
+    let is_any = collective.buffers().iter().any(|it| it.iter().any(Buffer::is_on_device));
+    is_any.then(|| list_devices(collective.buffers()))
+}
+
+#[cold]
+fn list_devices(buffers: [&[Buffer]; 2]) -> Vec<Device> {
     let mut devices = Vec::new();
-    for device in collective.buffers().into_iter().flatten().filter_map(Buffer::device) {
+    for device in buffers.into_iter().flatten().filter_map(Buffer::device) {
         devices.extend((!devices.contains(&device)).then_some(device));
     }
-    (!devices.is_empty()).then_some(devices)
+    devices
 }
 
 /// Whether an algorithm can reduce in this buffer as it is.

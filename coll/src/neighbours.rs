@@ -73,18 +73,27 @@ impl Collective for NeighbourExchange {
             apart => Cow::Borrowed(apart),
         };
         let Neighbourhood { sources, destinations, cartesian } = &*self.edges;
+        let block = |edge| match &*send {
+            NeighbourData::Same(block) => block.clone(),
+            NeighbourData::Each(all) => all.get(edge),
+        };
+        let inward = (0..sources.len()).map(|edge| edge ^ usize::from(*cartesian));
+        // A dimension of one rank that wraps round leads back to that rank. Such blocks are copied.
+        let me = Some(team.rank as u32);
+        let own_in = inward.clone().filter(|&edge| sources[edge] == me);
+        let own_out = (0..destinations.len()).filter(|&edge| destinations[edge] == me);
+        let copies_own = own_in.clone().count() == own_out.clone().count();
+        let other = |rank: Option<u32>| rank.filter(|_| rank != me || !copies_own);
+
         let mut batch = team.batch();
-        for edge in (0..sources.len()).map(|edge| edge ^ usize::from(*cartesian)) {
-            if let Some(from) = sources[edge] {
-                batch.recv(from as usize, &self.recv.get(edge));
-            }
+        for edge in inward {
+            other(sources[edge]).inspect(|&from| batch.recv(from as usize, &self.recv.get(edge)));
         }
-        for (edge, to) in destinations.iter().enumerate() {
-            match (to, &*send) {
-                (None, _) => {}
-                (&Some(to), NeighbourData::Same(block)) => batch.send(to as usize, block)?,
-                (&Some(to), NeighbourData::Each(all)) => batch.send(to as usize, &all.get(edge))?,
-            }
+        for (edge, &to) in destinations.iter().enumerate() {
+            other(to).map_or(Ok(()), |to| batch.send(to as usize, &block(edge)))?;
+        }
+        for (from, to) in own_out.zip(own_in).filter(|_| copies_own) {
+            team.keep(&block(from), &self.recv.get(to))?;
         }
         batch.finish().await
     }

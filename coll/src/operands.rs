@@ -5,7 +5,7 @@ use candor_pml::{Buffer, Result};
 use crate::device::is_operand;
 use crate::overlap::{overlap, same_place};
 use crate::scratch::Scratch;
-use crate::shared::{SHORT_FOR_TWO, Shared};
+use crate::shared::{SHORT_FOR_TWO, Shared, TINY_FOR_TWO};
 use crate::transfer::Combine;
 use crate::waiting::either_way;
 use crate::{Channel, Kind, Reduction, Team, Terms};
@@ -39,9 +39,9 @@ impl<'a> Operands<'a> {
     #[inline(always)]
     pub(crate) fn are_usable(&self) -> bool {
         let Self { input, output, .. } = self;
-        is_operand(input)
-            && is_operand(output)
-            && (same_place(input, output) || !overlap(input, output))
+        let are_dense = input.contiguous().is_some() && output.contiguous().is_some()
+            || is_operand(input) && is_operand(output);
+        are_dense && (!overlap(input, output) || same_place(input, output))
     }
 
     /// The team's arena, if it has one in which this reduction can run. Each algorithm reduces in
@@ -53,7 +53,8 @@ impl<'a> Operands<'a> {
         team: &'t Team<'t, C>,
     ) -> Result<Option<Shared<'t, C>>> {
         let bytes = self.input.len();
-        let shared = (team.size > 2 || bytes > SHORT_FOR_TWO).then(|| team.shared()).flatten();
+        let is_for_fast_boxes = team.size == 2 && bytes > TINY_FOR_TWO && bytes <= SHORT_FOR_TWO;
+        let shared = team.shared().filter(|_| !is_for_fast_boxes);
         let Some(shared) = shared.filter(|it| it.can_reduce(self.reduction, bytes)) else {
             return Ok(None);
         };

@@ -13,9 +13,9 @@ pub(crate) fn overlap(a: &Buffer, b: &Buffer) -> bool {
 }
 
 /// Whether the two are known to be the same bytes in the same order.
-#[inline]
+#[inline(always)]
 pub(crate) fn same_place(a: &Buffer, b: &Buffer) -> bool {
-    a.dense_start().is_some() && a.dense_start() == b.dense_start() && a.len() == b.len()
+    a.dense_start().is_some_and(|start| b.dense_start() == Some(start)) && a.len() == b.len()
 }
 
 /// Whether two whole buffers are certain to share a byte.

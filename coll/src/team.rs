@@ -17,6 +17,8 @@ pub struct Team<'a, C> {
     pub(crate) rank: usize,
     pub(crate) size: usize,
     members: Members<'a>,
+    /// The team is all of the group's ranks on this host.
+    pub(crate) is_host: bool,
     /// That of the group's ranks on this host.
     arena: Option<&'a Arena>,
 }
@@ -63,16 +65,17 @@ impl<'a, C: Channel> Team<'a, C> {
             rank: roster.rank(),
             size: roster.size(),
             members: Members::All,
+            is_host: !roster.spans_hosts(),
             arena,
         }
     }
 
     fn part(&self, members: Members<'a>, rank: usize, size: usize) -> Self {
-        Self { channel: self.channel, terms: self.terms, rank, size, members, arena: self.arena }
+        Self { rank, size, members, is_host: matches!(members, Members::Host(_)), ..*self }
     }
 
     pub(crate) fn without_arena(&self) -> Self {
-        Self { arena: None, ..self.part(self.members, self.rank, self.size) }
+        Self { arena: None, ..*self }
     }
 
     #[inline(always)]
@@ -80,28 +83,21 @@ impl<'a, C: Channel> Team<'a, C> {
         matches!(self.members, Members::All)
     }
 
-    /// Whether the team is all of the group's ranks on this host.
-    #[inline(always)]
-    fn is_host(&self) -> bool {
-        matches!(self.members, Members::Host(_))
-            || self.is_whole() && !self.channel.roster().spans_hosts()
-    }
-
     /// If the team is all the members of an arena.
     #[inline(always)]
     pub(crate) fn shared(&'a self) -> Option<Shared<'a, C>> {
-        self.arena.filter(|_| self.is_host()).map(|arena| Shared::new(self, arena))
+        self.arena.filter(|_| self.is_host).map(|arena| Shared::new(self, arena))
     }
 
     #[inline(always)]
     pub(crate) fn could_share_arena(&self) -> bool {
-        self.is_host() && self.channel.roster().neighbours().is_some()
+        self.is_host && self.channel.roster().neighbours().is_some()
     }
 
     /// The way up the machine's levels, if the team is ranks that could share an arena.
     #[inline(always)]
     pub(crate) fn hierarchy(&self) -> Option<&'a Hierarchy> {
-        Some(self.is_host().then(|| self.channel.roster().neighbours())??.fan_in())
+        Some(self.is_host.then(|| self.channel.roster().neighbours())??.fan_in())
     }
 
     /// For an algorithm whose rule has made sure of that.
@@ -111,10 +107,8 @@ impl<'a, C: Channel> Team<'a, C> {
     }
 
     /// The group's ranks on this host.
-    #[inline(always)]
     pub(crate) fn on_host(&self) -> Self {
-        self.hosts()
-            .map_or_else(|| self.part(self.members, self.rank, self.size), |_| self.levels(0).host)
+        self.hosts().map_or(Self { ..*self }, |_| self.levels(0).host)
     }
 
     pub(crate) fn remote(&self) -> Self {
@@ -162,8 +156,12 @@ impl<'a, C: Channel> Team<'a, C> {
         Levels { hosts, host, leader, leaders, root: root_host }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn member(&self, rank: usize) -> usize {
+        if self.is_whole() { rank } else { self.member_of_part(rank) }
+    }
+
+    fn member_of_part(&self, rank: usize) -> usize {
         match self.members {
             Members::All => rank,
             Members::From(first) => first + rank,
@@ -180,7 +178,8 @@ impl<'a, C: Channel> Team<'a, C> {
     pub(crate) fn host_count(&self) -> usize {
         let roster = self.channel.roster();
         match self.members {
-            Members::Host(_) | Members::Some(_) => 1,
+            _ if self.is_host => 1,
+            Members::Some(_) => 1,
             _ if !roster.spans_hosts() => 1,
             _ => roster.hosts().map_or(self.size, |hosts| hosts.leaders().len()),
         }
@@ -223,15 +222,20 @@ impl<'a, C: Channel> Team<'a, C> {
     #[inline]
     pub(crate) fn keep(&self, data: &Buffer, into: &Buffer) -> Result<()> {
         let into = &self.fit(self.rank, (data.len(), self.terms.label.sent), into)?;
-        if !overlap(data, into) {
-            match data.as_slice() {
-                Some(bytes) => into.write_part(0, bytes, bytes.len())?,
-                None => into.copy_from(data)?,
-            }
-        } else if !same_place(data, into) {
-            let mut scratch = Scratch::new();
-            into.copy_from(&scratch.copy_of(data)?)?;
+        match data.as_slice() {
+            Some(bytes) if !overlap(data, into) => into.write_part(0, bytes, bytes.len()),
+            _ => keep_otherwise(data.clone(), into.clone()),
         }
-        Ok(())
     }
+}
+
+#[inline(never)]
+fn keep_otherwise(data: Buffer, into: Buffer) -> Result<()> {
+    if !overlap(&data, &into) {
+        into.copy_from(&data)?;
+    } else if !same_place(&data, &into) {
+        let mut scratch = Scratch::new();
+        into.copy_from(&scratch.copy_of(&data)?)?;
+    }
+    Ok(())
 }

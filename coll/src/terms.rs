@@ -84,6 +84,7 @@ const DETAIL: u32 = 21;
 const USER_OPERATOR: u64 = 15;
 
 pub struct Terms<'a> {
+    kind: Kind,
     pub(crate) signature: Signature,
     pub(crate) label: Label,
     pub(crate) sizes: Option<&'a Blocks>,
@@ -95,7 +96,7 @@ impl<'a> Terms<'a> {
     #[inline]
     pub fn of(kind: Kind) -> Self {
         let signature = Signature { call: (kind as u64) << KIND, bytes: 0 };
-        Self { signature, label: Label::program(None), sizes: None, heard: AtomicU64::new(0) }
+        Self { kind, signature, label: Label::program(None), sizes: None, heard: AtomicU64::new(0) }
     }
 
     #[inline]
@@ -111,17 +112,12 @@ impl<'a> Terms<'a> {
             self.signature.call |= Signature::RECURRING;
         }
         // An allgather's size is that of the blocks which it fills.
-        let is_allgather = matches!(self.kind(), Some(Kind::Allgather | Kind::Allgatherv));
+        let is_allgather = matches!(self.kind, Kind::Allgather | Kind::Allgatherv);
         let element = if is_allgather { label.received } else { label.sent };
         self.signature.bytes |= element.map_or(0, |it| it as u64 + 1) << Signature::REMARK;
         self.signature.bytes |= if label.is_roomy { Signature::ROOMY } else { 0 };
         self.signature.bytes |= u64::from(label.stamp) << Signature::STAMP;
         Self { label, ..self.with(PURPOSE, label.purpose as u64) }
-    }
-
-    #[inline]
-    fn kind(&self) -> Option<Kind> {
-        Kind::ALL.get(field(self.signature.call, KIND, PURPOSE)).copied()
     }
 
     /// The signature of a message that is sent now.

@@ -6,7 +6,6 @@ use std::mem;
 use std::sync::Mutex;
 
 use candor_pml::{Buffer, Fold, RequestId, Result, Room, Signature, Status};
-use smallvec::SmallVec;
 
 use crate::operator::start_of;
 use crate::overlap::same_place;
@@ -15,7 +14,6 @@ use crate::waiting::{apart, either_way};
 use crate::{Channel, Reduction, Team, mismatch};
 
 const IN_TURN: usize = 4 << 10;
-const WITHDRAWN: usize = usize::MAX;
 
 /// A send that may be under way. If a call fails and drops it, it lets go of its buffer.
 #[must_use]
@@ -206,7 +204,7 @@ impl<'a, C: Channel> Team<'a, C> {
 
     #[inline]
     pub(crate) fn batch(&self) -> Batch<'_, C> {
-        Batch { team: self, sends: Vec::new(), receives: SmallVec::new(), finished: 0 }
+        Batch { team: self, sends: Vec::new(), receives: Vec::new(), finished: 0 }
     }
 }
 
@@ -216,8 +214,8 @@ pub(crate) struct Batch<'a, C: Channel> {
     team: &'a Team<'a, C>,
     /// Small sends leave at once, and never get here.
     sends: Vec<RequestId>,
-    /// Each with the bytes that it expects, or [`WITHDRAWN`].
-    receives: SmallVec<[(RequestId, usize); 8]>,
+    /// Each with the bytes that it expects, unless it has been withdrawn.
+    receives: Vec<(RequestId, Option<usize>)>,
     finished: usize,
 }
 
@@ -234,14 +232,14 @@ impl<C: Channel> Batch<'_, C> {
     pub fn recv(&mut self, from: usize, into: &Buffer) {
         let team = self.team;
         let request = team.channel.start_recv(team.member(from), into, team.terms.signature);
-        self.receives.push((request, into.len()));
+        self.receives.push((request, Some(into.len())));
     }
 
     /// Takes back the receive that was started after so many others. No message has matched it.
     pub fn withdraw(&mut self, index: usize) {
         let (request, expected) = &mut self.receives[index];
         self.team.channel.abandon(*request);
-        *expected = WITHDRAWN;
+        *expected = None;
     }
 
     /// Waits for all, and leaves the batch empty. Receives go first: they reveal a mismatch, in
@@ -257,10 +255,12 @@ impl<C: Channel> Batch<'_, C> {
         self.receives.is_empty() && self.sends.is_empty()
     }
 
+    #[either_way]
+    #[inline(never)]
     async fn finish_each(&mut self) -> Result<()> {
         while let Some(&(request, expected)) = self.receives.get(self.finished) {
             self.finished += 1;
-            if expected != WITHDRAWN {
+            if let Some(expected) = expected {
                 let status = self.team.channel.finish(request).await?;
                 self.team.check(&status, expected)?;
             }
@@ -277,7 +277,7 @@ impl<C: Channel> Batch<'_, C> {
     fn abandon(&mut self) {
         let receives = self.receives[self.finished..]
             .iter()
-            .filter(|it| it.1 != WITHDRAWN)
+            .filter(|it| it.1.is_some())
             .map(|&(request, _)| request);
         for request in receives.chain(mem::take(&mut self.sends)) {
             self.team.channel.abandon(request);

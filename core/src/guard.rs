@@ -151,6 +151,11 @@ impl CallGuard {
         places.find(|call| call.name(self.names) == name)
     }
 
+    #[inline(always)]
+    pub fn is_profiled(&self) -> bool {
+        self.is_profiled.load(Relaxed)
+    }
+
     /// Without `--profile`, this is one test.
     #[inline(always)]
     pub fn if_profiled(&self, action: impl FnOnce(&Profile)) {
@@ -159,7 +164,7 @@ impl CallGuard {
         fn act(guard: &CallGuard, action: impl FnOnce(&Profile)) {
             guard.runtime().profile().map(action);
         }
-        if self.is_profiled.load(Relaxed) {
+        if self.is_profiled() {
             act(self, action);
         }
     }

@@ -21,6 +21,7 @@ crosses_as! {
     Purpose as usize, |it| it as usize, |at| Self::ALL[at];
     Mode as u16, |it| it.bits(), Self::from_bits_retain;
     RequestId as u64, Self::to_bits, Self::from_bits;
+    BlockList as Vec<Buffer>, |it| it.to_vec(), Self::from;
     Barrier as (), |_| (), |()| Self;
     Error as (Class, String),
         |it| (it.class(), it.sentence().into()),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 
+use crate::errors::Subject;
 use crate::prelude::*;
 use crate::process::GUARD;
 
@@ -43,11 +44,16 @@ pub fn ended(
     &raw::Status { source, tag, bytes, .. }: &raw::Status,
     is_blocking: bool,
 ) {
-    let subject = call.subject();
+    if GUARD.is_profiled() {
+        note_end(call.subject(), source, tag, is_blocking.then_some(bytes));
+    }
+}
+
+/// It takes plain values, so that its caller need not put a status together in memory.
+#[cold]
+fn note_end(subject: Subject, source: raw::Party, tag: raw::Tag, bytes: Option<usize>) {
     GUARD.if_profiled(move |profile| {
-        if is_blocking {
-            profile.correct_bytes(bytes);
-        }
+        bytes.inspect(|&bytes| profile.correct_bytes(bytes));
         if let Some(comm) = subject.communicator().and_then(Handle::find) {
             profile.note_outcome(comm, &raw::Status { source, tag, ..raw::Status::EMPTY });
         }

@@ -6,6 +6,7 @@ mod reduce;
 
 use std::ops::Range;
 use std::ptr;
+use std::sync::Arc;
 
 use candor_btl::accelerator::Device;
 use candor_btl::{Body, Span, copy_past_caches};
@@ -24,14 +25,22 @@ const BEYOND_CACHES: usize = 6 << 20;
 /// A copy fails only if a GPU does.
 #[derive(Clone, Debug)]
 pub struct Buffer {
-    /// Of the first byte if the data is dense, and otherwise the base of the first element.
-    address: usize,
+    /// The address of the first byte. With a `shape`, the packed bytes that come before it.
+    first: usize,
     len: usize,
-    /// The packed bytes of scattered elements that come before this buffer's.
-    offset: usize,
-    /// Never `None` on a device, where dense data counts as scattered bytes. So code for the host
-    /// needs no test of its own to keep away from a GPU's memory.
-    scattered: Option<Datatype>,
+    shape: Option<Arc<Shape>>,
+}
+
+/// Where the bytes lie if they have gaps or are on a device. It is kept apart because every call
+/// makes, cuts and moves buffers, and three words stay in registers.
+///
+/// On a device dense data counts as scattered bytes. So code for the host needs no test of its own to
+/// keep away from a GPU's memory.
+#[derive(Clone, Debug)]
+struct Shape {
+    /// Of the first element.
+    base: usize,
+    datatype: Datatype,
     device: Option<Device>,
 }
 
@@ -40,7 +49,11 @@ impl Buffer {
 
     #[inline]
     const fn dense(address: usize, len: usize) -> Self {
-        Self { address, len, offset: 0, scattered: None, device: None }
+        Self { first: address, len, shape: None }
+    }
+
+    fn shaped(shape: Shape, packed: Range<usize>) -> Self {
+        Self { first: packed.start, len: packed.len(), shape: Some(shape.into()) }
     }
 
     /// `count` elements at `base`, which is null for `MPI_BOTTOM`.
@@ -52,7 +65,7 @@ impl Buffer {
     pub unsafe fn new(base: *mut u8, count: usize, datatype: &Datatype) -> Self {
         let (address, len) = (base.expose_provenance(), count * datatype.size());
         if !datatype.is_dense(count) {
-            Self { scattered: Some(datatype.clone()), ..Self::dense(address, len) }
+            Self::shaped(Shape { base: address, datatype: datatype.clone(), device: None }, 0..len)
         } else if datatype.as_predefined().is_some() {
             Self::dense(address, len)
         } else {
@@ -70,22 +83,34 @@ impl Buffer {
     /// Its address, its place among the packed bytes from there on, and the datatype if it has gaps.
     #[inline]
     pub fn parts(&self) -> (usize, Range<usize>, Option<&Datatype>) {
-        (self.address, self.offset..self.offset + self.len, self.scattered.as_ref())
+        match self.shape.as_deref() {
+            Some(Shape { base, datatype, .. }) => (*base, self.packed(), Some(datatype)),
+            None => (self.first, 0..self.len, None),
+        }
+    }
+
+    /// Only with a shape.
+    #[inline]
+    fn packed(&self) -> Range<usize> {
+        self.first..self.first + self.len
     }
 
     /// # Safety
     /// These are the [`parts`](Self::parts) of a buffer that is still valid.
     #[inline]
     pub unsafe fn from_parts(address: usize, at: Range<usize>, gaps: Option<Datatype>) -> Self {
-        Self { address, len: at.len(), offset: at.start, scattered: gaps, device: None }
+        match gaps {
+            Some(datatype) => Self::shaped(Shape { base: address, datatype, device: None }, at),
+            None => Self::dense(address, at.len()),
+        }
     }
 
     /// The same buffer. A rare path that ends with this leaves the usual one's result in registers,
     /// where a copy through the stack would stall.
     #[inline(always)]
     pub fn by_fields(self) -> Self {
-        let Self { address, len, offset, scattered, device } = self;
-        Self { address, len, offset, scattered, device }
+        let Self { first, len, shape } = self;
+        Self { first, len, shape }
     }
 
     /// The packed size.
@@ -103,33 +128,23 @@ impl Buffer {
     #[inline(always)]
     pub fn slice(&self, range: Range<usize>) -> Buffer {
         assert!(range.start <= range.end && range.end <= self.len);
-        let len = range.len();
-        match self.scattered {
-            None => Self { address: self.address.wrapping_add(range.start), len, ..self.clone() },
-            Some(_) => Self { offset: self.offset + range.start, len, ..self.clone() },
-        }
+        let first = self.first.wrapping_add(range.start);
+        Self { first, len: range.end - range.start, shape: self.shape.clone() }
     }
 
     /// The first byte, if the data is on the host and has no gaps. It may be null if the buffer is empty.
     #[inline]
     pub fn contiguous(&self) -> Option<*mut u8> {
-        self.scattered.is_none().then(|| self.start())
+        self.shape.is_none().then(|| self.start())
     }
 
     /// The addresses between which the data lies, counting whole any element that a slice cuts.
     #[inline]
     pub fn addresses(&self) -> Range<usize> {
-        match &self.scattered {
-            Some(datatype) if self.len > 0 => self.scattered_addresses(datatype),
-            _ => self.address..self.address.wrapping_add(self.len),
+        match &self.shape {
+            Some(shape) => shape.addresses(self.packed()),
+            None => self.first..self.first.wrapping_add(self.len),
         }
-    }
-
-    fn scattered_addresses(&self, datatype: &Datatype) -> Range<usize> {
-        let first = self.offset / datatype.size();
-        let span = datatype.span((self.offset + self.len).div_ceil(datatype.size()) - first);
-        let base = self.address.wrapping_add_signed(datatype.extent().wrapping_mul(first as isize));
-        base.wrapping_add_signed(span.start)..base.wrapping_add_signed(span.end)
     }
 
     /// Fills `into` with the packed bytes from `offset` on.
@@ -147,12 +162,14 @@ impl Buffer {
     }
 
     /// Like [`write`](Self::write), as part of a copy of `total` bytes. `from` lies apart.
-    #[inline]
+    #[inline(always)]
     pub fn write_part(&self, offset: usize, from: &[u8], total: usize) -> Result<()> {
-        let mut this = (total >= BEYOND_CACHES).then(|| self.clone());
-        match this.as_mut().and_then(|it| it.bytes_mut(offset..offset + from.len())) {
+        if total < BEYOND_CACHES {
+            return self.write(offset, from);
+        }
+        match self.clone().bytes_mut(offset..offset + from.len()) {
             Some(into) => copy_past_caches(into, from),
-            _ => return self.write(offset, from),
+            None => return self.write(offset, from),
         }
         Ok(())
     }
@@ -177,33 +194,43 @@ impl Buffer {
     }
 
     /// Copies all of `source` to the start of this buffer, which must be at least as long.
-    #[inline]
+    #[inline(always)]
     pub fn copy_from(&self, source: &Buffer) -> Result<()> {
         assert!(source.len <= self.len);
-        match (self.contiguous(), source.contiguous()) {
+        match (&self.shape, source.contiguous()) {
             // SAFETY: the source's bytes are valid, by the constructors' contract.
-            (_, Some(from)) => unsafe { self.copy::<false>(0, from, source.len) },
-            // SAFETY: so are this buffer's, and there are enough of them.
-            (Some(to), None) => unsafe { source.copy::<true>(0, to, source.len) },
-            (None, None) => self.copy_scattered_from(source),
+            (None, Some(from)) => unsafe { self.copy::<false>(0, from, source.len) },
+            _ => self.clone().copy_shaped_from(source.clone()),
         }
     }
 
+    /// It takes copies, so that the usual call can keep its buffers in registers.
     #[inline(never)]
-    fn copy_scattered_from(&self, source: &Buffer) -> Result<()> {
-        if self.is_on_device() || source.is_on_device() {
-            return self.copy_with_device(source);
+    fn copy_shaped_from(self, source: Buffer) -> Result<()> {
+        // SAFETY: both are valid, by the constructors' contract, and this one is long enough.
+        unsafe {
+            match (self.as_scattered(), source.as_scattered()) {
+                (None, _) => source.copy::<true>(0, self.start(), source.len),
+                (_, None) => self.copy::<false>(0, source.start(), source.len),
+                _ if self.is_on_device() || source.is_on_device() => self.copy_with_device(&source),
+                (Some(to), Some(from)) => {
+                    to.copy_from(from, source.len);
+                    Ok(())
+                }
+            }
         }
-        if let (Some(to), Some(from)) = (self.as_scattered(), source.as_scattered()) {
-            // SAFETY: both are valid, by the constructors' contract, and this one is long enough.
-            unsafe { to.copy_from(from, source.len) };
-        }
-        Ok(())
+    }
+
+    /// Only without a shape.
+    #[inline(always)]
+    fn start(&self) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.first)
     }
 
     fn as_scattered(&self) -> Option<Scattered<'_>> {
-        let datatype = self.scattered.as_ref()?;
-        Some(Scattered { datatype, base: self.start(), offset: self.offset })
+        let Shape { base, datatype, .. } = self.shape.as_deref()?;
+        let base = ptr::with_exposed_provenance_mut(*base);
+        Some(Scattered { datatype, base, offset: self.first })
     }
 
     /// Copies `len` packed bytes, from `offset` on, to `packed`; or from there if `PACK` is false.
@@ -218,27 +245,38 @@ impl Buffer {
         len: usize,
     ) -> Result<()> {
         assert!(offset <= self.len && len <= self.len - offset);
-        let dense = self.start().wrapping_add(offset);
+        let first = self.first.wrapping_add(offset);
+        let dense = ptr::with_exposed_provenance_mut(first);
         // SAFETY: the range lies in this buffer, which is valid by the constructors' contract.
         unsafe {
-            match &self.scattered {
+            match self.shape.as_deref() {
                 None if PACK => ptr::copy(dense, packed, len),
                 None => ptr::copy(packed, dense, len),
-                Some(datatype) => {
-                    if self.is_on_device() {
-                        let packed = Span::new(packed.expose_provenance(), len, None);
-                        return self.exchange(PACK, offset, packed);
-                    }
-                    datatype.copy::<PACK>(self.start(), self.offset + offset, packed, len)
+                Some(Shape { device: Some(_), .. }) => {
+                    let packed = Span::new(packed.expose_provenance(), len, None);
+                    return self.exchange(PACK, offset, packed);
+                }
+                Some(Shape { base, datatype, .. }) => {
+                    let base = ptr::with_exposed_provenance_mut(*base);
+                    datatype.copy::<PACK>(base, first, packed, len)
                 }
             }
         }
         Ok(())
     }
+}
 
-    #[inline]
-    fn start(&self) -> *mut u8 {
-        ptr::with_exposed_provenance_mut(self.address)
+impl Shape {
+    #[inline(never)]
+    fn addresses(&self, packed: Range<usize>) -> Range<usize> {
+        let Self { base, datatype, .. } = self;
+        if packed.is_empty() {
+            return *base..*base;
+        }
+        let first = packed.start / datatype.size();
+        let span = datatype.span(packed.end.div_ceil(datatype.size()) - first);
+        let base = base.wrapping_add_signed(datatype.extent().wrapping_mul(first as isize));
+        base.wrapping_add_signed(span.start)..base.wrapping_add_signed(span.end)
     }
 }
 

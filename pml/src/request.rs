@@ -228,8 +228,7 @@ impl Requests {
         let id = self.vacant.pop().unwrap_or_else(|| self.grow());
         self.started += 1;
         let place = &mut self.table[id.index()];
-        place.buffer = Buffer::EMPTY;
-        place.error = None;
+        (place.buffer, place.error) = (Buffer::EMPTY, None);
         // Nothing is left to drop, and saying so keeps the new request off the stack.
         std::mem::forget(std::mem::replace(place, Request { id, ..make() }));
         id
@@ -311,6 +310,19 @@ impl Requests {
         let outcome = request.outcome();
         self.vacate(id);
         Some(outcome)
+    }
+
+    /// `None` while it is under way, and `Some(None)` if it has ended otherwise than with plain success.
+    #[inline(always)]
+    pub fn take_plain(&mut self, id: RequestId) -> Option<Option<Status>> {
+        let request = &mut self.table[id.index()];
+        let is_whole = request.wanted == request.header.size || request.role == Role::Send;
+        if request.phase != Phase::Done || request.error.is_some() || !is_whole {
+            return request.is_over().then_some(None);
+        }
+        let status = request.header.status(request.wanted);
+        self.vacate(id);
+        Some(Some(status))
     }
 
     pub fn release(&mut self, id: RequestId) {

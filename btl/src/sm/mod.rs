@@ -41,6 +41,7 @@ pub use region::{Region, Zeroed};
 use segment::{Inbox, Ring, Segment};
 use station::Station;
 pub use transport::Neighbours;
+pub use wake::SETTLING;
 
 /// An empty memory file that the ranks of one host share.
 #[derive(Debug)]

@@ -41,7 +41,7 @@ impl SharedMemory {
     fn drain_ring(&mut self, from: usize, sink: &mut (impl Sink + ?Sized)) {
         for _ in 0..BATCH {
             let Some((record, label)) = self.neighbours[from].pair.peek() else { break };
-            let bytes = self.deliver(from, record.start, Label::decode(label), sink);
+            let bytes = self.deliver(from, record.start, label, sink);
             self.consume(from, record, bytes);
             // The sender may be about to write the other fast box, and a look would take it away.
             let spares_fast_box =
@@ -57,14 +57,15 @@ impl SharedMemory {
         for _ in 0..BATCH {
             let Some((record, from)) = self.next_in_inbox() else { break };
             // SAFETY: the cell is full, so its sender has done with it.
-            match Label::decode(unsafe { (*record.get())[0] } as u32) {
+            let label = unsafe { (*record.get())[0] } as u32;
+            match Label::decode(label) {
                 Label { part: Part::Switch, kind: index, .. } => {
                     self.neighbours[from]
                         .pair
                         .open_reader(self.segment.ring(self.slot, index.into()));
                     self.polled.push(from);
                 }
-                label => _ = self.deliver(from, record.get().cast(), label, sink),
+                _ => _ = self.deliver(from, record.get().cast(), label, sink),
             }
             self.inbox.consume(self.inbox_position);
             self.inbox_position += 1;
@@ -82,11 +83,12 @@ impl SharedMemory {
         &mut self,
         from: usize,
         record: *mut u8,
-        label: Label,
+        bits: u32,
         sink: &mut (impl Sink + ?Sized),
     ) -> usize {
+        let label = Label::decode(bits);
         if label.part != Part::Whole {
-            return self.deliver_piece(from, record, label, sink);
+            return self.deliver_piece(from, record, bits, sink);
         }
         // SAFETY: the sender wrote these bytes, and leaves them alone until they are consumed.
         let packet = unsafe { slice::from_raw_parts(record.add(PAYLOAD), label.len) };
@@ -99,10 +101,10 @@ impl SharedMemory {
         &mut self,
         from: usize,
         record: *mut u8,
-        label: Label,
+        bits: u32,
         sink: &mut (impl Sink + ?Sized),
     ) -> usize {
-        let neighbour = &self.neighbours[from];
+        let (neighbour, label) = (&self.neighbours[from], Label::decode(bits));
         // SAFETY: a piece's record holds a place, and the sender leaves that and the piece alone
         // until the record is consumed and the loan repaid.
         let (place, piece) = unsafe {

@@ -29,7 +29,7 @@ use super::station::{Bell, Sleep};
 use super::sync::fence;
 
 /// Far longer than any store takes to reach other cores.
-const SETTLING: Duration = Duration::from_millis(1);
+pub const SETTLING: Duration = Duration::from_millis(1);
 
 pub struct FutexSleeper {
     bell: &'static Bell,

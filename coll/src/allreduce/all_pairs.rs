@@ -47,15 +47,15 @@ pub(super) async fn by_messages<C: Channel>(
 #[either_way]
 #[inline(always)]
 pub(super) async fn in_arena<C: Channel>(shared: Shared<'_, C>, whole: Operands<'_>) -> Result<()> {
-    let (team, is_in_place) = (shared.team, same_place(whole.input, whole.output));
+    let team = shared.team;
     for piece in shared.pieces(whole.input.len(), whole.reduction) {
         let (input, output) = (whole.input.slice(piece.clone()), whole.output.slice(piece));
         let stamp = shared.next_stamp();
-        match is_in_place {
-            true => {
+        match (!same_place(&input, &output)).then(|| shared.loan_of(&input)).flatten() {
+            Some(loan) => shared.lend(stamp, None, loan).await?,
+            None => {
                 shared.post_with(stamp, None, input.len(), |room| room.copy_from(&input)).await?
             }
-            false => shared.post(stamp, None, &input).await?,
         }
         shared.await_all(stamp).await?;
         if team.rank < 2 {

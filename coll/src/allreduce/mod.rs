@@ -106,12 +106,16 @@ impl Algorithm {
             }
             Self::Pipeline(route) => pipeline::allreduce(team, route, operands).await,
             Self::Levels => by_levels(team.levels(0), operands).await,
-            Self::RecursiveDoubling => recursive_doubling::recursive_doubling(team, operands).await,
+            Self::RecursiveDoubling => {
+                apart(team.channel, || recursive_doubling::recursive_doubling(team, operands)).await
+            }
             Self::AllPairs => match operands.arena(team).await? {
                 Some(shared) => all_pairs::in_arena(shared, operands).await,
-                None => all_pairs::by_messages(team, operands).await,
+                None => apart(team.channel, || all_pairs::by_messages(team, operands)).await,
             },
-            Self::ThroughRoot { radix } => through_root::through_root(team, radix, operands).await,
+            Self::ThroughRoot { radix } => {
+                apart(team.channel, || through_root::through_root(team, radix, operands)).await
+            }
             Self::HalvingDoubling { share } | Self::ScatterAllgather { share } => {
                 apart(team.channel, || self.in_segments(team, share, operands)).await
             }

@@ -22,21 +22,24 @@ pub(super) async fn direct<C: Channel>(
     let mut nearest = 1;
     loop {
         let distances = nearest..team.size.min(nearest + window);
-        for to in distances.clone().map(|distance| team.after(distance)) {
-            if send.size_of(to) >= least {
-                batch.send(to, &send.get(to))?;
+        for distance in distances.clone() {
+            let (to, from) = (team.after(distance), team.before(distance));
+            let (data, into) = (send.get(to), recv.get(from));
+            if into.len() >= least && !team.receives_in_turn(into.len()) {
+                batch.recv(from, &into);
             }
-        }
-        let sources = distances.clone().map(|distance| team.before(distance));
-        let sources = sources.filter(|&from| recv.size_of(from) >= least);
-        for from in sources.clone().filter(|&from| !team.receives_in_turn(recv.size_of(from))) {
-            batch.recv(from, &recv.get(from));
+            if data.len() >= least {
+                batch.send(to, &data)?;
+            }
         }
         if nearest == 1 {
             team.keep(&send.get(team.rank), &recv.get(team.rank))?;
         }
-        for from in sources.filter(|&from| team.receives_in_turn(recv.size_of(from))) {
-            team.recv(from, &recv.get(from)).await?;
+        for distance in distances.clone() {
+            let (from, into) = (team.before(distance), recv.get(team.before(distance)));
+            if into.len() >= least && team.receives_in_turn(into.len()) {
+                team.recv(from, &into).await?;
+            }
         }
         batch.finish().await?;
         nearest = distances.end;

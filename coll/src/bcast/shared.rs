@@ -19,15 +19,14 @@ pub(super) async fn tree<C: Channel>(
     data: &Buffer,
     root: usize,
 ) -> Result<bool> {
-    let (mut children, parent) = shared.fan_out().tree(root);
-    let has_children = children.next().is_some();
+    let (children, parent) = shared.fan_out().tree(root);
     let mut is_on_device = parent.is_none() && data.is_on_device() && data.len() > LONG;
     for piece in segments(data.len(), shared.piece(data.len()), 1) {
         let (stamp, piece) = (shared.next_stamp(), data.slice(piece));
         if let Some(parent) = parent {
             shared.await_post(parent, stamp).await?;
             let posted = shared.posted(parent, stamp)?;
-            is_on_device = posted.is_on_device;
+            is_on_device = posted.is_on_device();
             piece.copy_from(&shared.whole(&posted))?;
         }
         shared.done(stamp);
@@ -35,7 +34,7 @@ pub(super) async fn tree<C: Channel>(
             shared.post_on_device(stamp).await?;
             shared.flush();
             return Ok(false);
-        } else if has_children {
+        } else if !children.is_empty() {
             shared.post(stamp, None, &piece).await?;
         }
     }

@@ -85,6 +85,8 @@ pub enum Algorithm {
 
 impl Algorithm {
     /// The root's own block is in `all` already.
+    #[either_way]
+    #[inline]
     pub async fn run<C: Channel>(
         self,
         team: &Team<'_, C>,

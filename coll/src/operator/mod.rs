@@ -185,22 +185,28 @@ impl Reduction {
     }
 
     /// Sets `out` to `left op right`. All are dense, and `out` is an input or apart from both.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn combine(&self, left: &Buffer, right: &Buffer, out: &Buffer) -> Result<()> {
         assert!(left.len() == out.len() && right.len() == out.len());
         debug_assert!([left, right].iter().all(|it| same_place(it, out) || !overlap(it, out)));
-        match &self.method {
-            Method::Kernel(operator, primitive, _)
-                if left.is_on_device() || right.is_on_device() || out.is_on_device() =>
-            {
-                operator.combine_anywhere(*primitive, [left, right, out])
-            }
+        if let (Method::Kernel(.., kernel), Some(left), Some(right), Some(start)) =
+            (&self.method, left.contiguous(), right.contiguous(), out.contiguous())
+        {
             // SAFETY: buffers are valid by their constructors' contract, and of one length.
-            Method::Kernel(.., kernel) => unsafe {
-                kernel(start_of(left), start_of(right), start_of(out), out.len());
-                Ok(())
-            },
-            Method::User(user) => user.0.combine(&user.1, left, right, out),
+            unsafe { kernel(left, right, start, out.len()) };
+            return Ok(());
+        }
+        self.combine_otherwise([left.clone(), right.clone(), out.clone()])
+    }
+
+    /// It takes copies, so that the usual call can keep its buffers in registers.
+    #[inline(never)]
+    fn combine_otherwise(&self, [left, right, out]: [Buffer; 3]) -> Result<()> {
+        match &self.method {
+            Method::Kernel(operator, of, _) => {
+                operator.combine_anywhere(*of, [&left, &right, &out])
+            }
+            Method::User(user) => user.0.combine(&user.1, &left, &right, &out),
         }
     }
 }

@@ -122,7 +122,7 @@ impl Algorithm {
             }
             Self::Pipeline => pipeline::reduce(team, operands, root).await,
             Self::Levels => by_levels(team.levels(root), operands).await,
-            Self::Tree { radix } => tree(team, radix, operands, root).await,
+            Self::Tree { radix } => apart(team.channel, || tree(team, radix, operands, root)).await,
             Self::ScatterGather { share } => {
                 apart(team.channel, || scatter_gather::scatter_gather(team, share, operands, root))
                     .await

@@ -9,7 +9,7 @@ use crate::overlap::place;
 use crate::scratch::Scratch;
 use crate::shared::Shared;
 use crate::tree::Tree;
-use crate::waiting::either_way;
+use crate::waiting::{apart, either_way};
 use crate::{Channel, Team};
 
 /// It has log p levels to the base `radix`.
@@ -38,8 +38,8 @@ pub(crate) async fn host_tree<C: Channel>(
         return in_arena(shared, operands, root).await;
     }
     let (children, parent) = team.hierarchy().expect("the algorithm needs one host").tree(root);
-    by_messages(team, (children.map(|child| (child.member, child.is_before)), parent), operands)
-        .await
+    let children = children.iter().map(|child| (child.member, child.is_before));
+    apart(team.channel, || by_messages(team, (children, parent), operands)).await
 }
 
 /// Each child comes with whether its operand goes first. A rank other than the root works in its
@@ -75,28 +75,23 @@ async fn in_arena<C: Channel>(
 ) -> Result<()> {
     let (children, parent) = shared.fan_in().tree(root);
     for piece in shared.pieces(whole.input.len(), whole.reduction) {
-        let (stamp, input, mut is_leaf) =
-            (shared.next_stamp(), whole.input.slice(piece.clone()), true);
-        for child in children.clone() {
+        let (stamp, input) = (shared.next_stamp(), whole.input.slice(piece.clone()));
+        for child in children {
             shared.await_post(child.member, stamp).await?;
-            is_leaf = false;
         }
         let reduce = |into: &Buffer| {
             let mut so_far = &input;
-            children.clone().try_for_each(|child| {
+            for child in children {
                 let posted = shared.posted(child.member, stamp)?;
-                let ours = std::mem::replace(&mut so_far, into);
-                whole.reduction.combine_in_order(
-                    child.is_before,
-                    &shared.whole(&posted),
-                    ours,
-                    into,
-                )
-            })
+                let theirs = shared.whole(&posted);
+                whole.reduction.combine_in_order(child.is_before, &theirs, so_far, into)?;
+                so_far = into;
+            }
+            Ok(())
         };
         match parent {
             None => reduce(&whole.output.slice(piece))?,
-            Some(_) if is_leaf => shared.post(stamp, parent, &input).await?,
+            Some(_) if children.is_empty() => shared.post(stamp, parent, &input).await?,
             Some(_) => shared.post_with(stamp, parent, input.len(), reduce).await?,
         }
         shared.done(stamp);

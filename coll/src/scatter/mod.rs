@@ -61,6 +61,8 @@ impl Collective for Scatter {
 }
 
 /// Moves every block but the root's own.
+#[either_way]
+#[inline]
 pub async fn run<C: Channel>(
     algorithm: Algorithm,
     team: &Team<'_, C>,

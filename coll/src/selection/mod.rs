@@ -171,6 +171,16 @@ impl Reporter {
     }
 }
 
+impl Facts {
+    /// Those of all calls in an arena.
+    pub(crate) fn in_arena(members: usize, is_crowded: bool) -> Self {
+        let mut facts = Self::SHARED | Self::ONE_HOST;
+        facts.set(Self::CROWDED, is_crowded);
+        facts.set(Self::POWER_OF_TWO, members.is_power_of_two());
+        facts
+    }
+}
+
 impl<C: Channel> Team<'_, C> {
     #[inline(always)]
     pub(crate) fn choose<A: Copy + 'static>(
@@ -191,11 +201,13 @@ impl<C: Channel> Team<'_, C> {
 
     #[inline(always)]
     pub(crate) fn facts(&self) -> Facts {
+        if let Some(shared) = self.shared() {
+            return shared.facts();
+        }
         let (mut facts, hosts) = (Facts::empty(), self.host_count());
         let is_crowded = self.is_crowded();
         facts.set(Facts::CROWDED, is_crowded);
         facts.set(Facts::POWER_OF_TWO, self.size.is_power_of_two());
-        facts.set(Facts::SHARED, self.shared().is_some());
         if hosts > 1 {
             facts.set(Facts::ACROSS, self.is_whole());
             facts.set(Facts::LEVELS, self.hosts().is_some());
@@ -208,7 +220,9 @@ impl<C: Channel> Team<'_, C> {
     #[inline(always)]
     pub(crate) fn facts_of(&self, reduction: &Reduction, bytes: usize) -> Facts {
         let mut facts = self.facts() | Facts::COMMUTATIVE | Facts::IN_ORDER;
-        facts.set(Facts::ONE_HOST, facts.contains(Facts::SHARED) || self.could_share_arena());
+        if !facts.contains(Facts::ONE_HOST) && self.could_share_arena() {
+            facts |= Facts::ONE_HOST;
+        }
         facts.set(Facts::DIVISIBLE, bytes >= reduction.element().saturating_mul(self.size));
         if reduction.as_predefined().is_some() {
             facts

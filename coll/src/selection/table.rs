@@ -8,7 +8,7 @@ use std::borrow::Cow;
 
 use super::{Facts, Reporter, Rule, Rules, rule};
 use crate::pipeline::Route;
-use crate::shared::{SHORT_FOR_TWO, Slicing};
+use crate::shared::{SHORT_FOR_TWO, Slicing, TINY_FOR_TWO};
 
 const KIB: usize = 1 << 10;
 /// What a rank works on at a time, so that it is still in the cache for the next step.
@@ -84,6 +84,7 @@ table! {
     }
 
     bcast: bcast {
+        rule("shared_tree", SharedTree).needs(SHARED).bytes(TINY_FOR_TWO),
         rule("tree", Tree { radix: 2 }).ranks(2).bytes(SHORT_FOR_TWO),
         rule("shared_tree", SharedTree).needs(SHARED),
         rule("tree", Tree { radix: 2 }).when(ACROSS).ranks(2),
@@ -123,6 +124,7 @@ table! {
 
     /// The bytes are those of all blocks together.
     allgather: allgather {
+        rule("shared", Shared).needs(SHARED).bytes(2 * TINY_FOR_TWO),
         rule("direct", Direct).ranks(2).bytes(2 * SHORT_FOR_TWO),
         rule("shared", Shared).needs(SHARED),
         rule("pipeline", Pipeline).needs(ACROSS).when(LEVELS).least_bytes(128 * KIB, 32 * KIB),

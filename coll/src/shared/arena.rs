@@ -9,6 +9,7 @@ use candor_pml::{Error, Result, Signature};
 use super::Shared;
 use super::layout::{FIRSTS, LATERS, Members, Seat};
 use super::seat::Signed;
+use crate::selection::Facts;
 use crate::waiting::{apart, either_way};
 use crate::{Channel, Roster, mismatch};
 
@@ -57,6 +58,7 @@ pub struct Arena {
     pub(super) commons: &'static Commons,
     pub(super) staging_size: usize,
     pub(super) is_crowded: bool,
+    pub(super) facts: Facts,
     pub(super) host: Arc<Members>,
     /// The last stamp that was handed out.
     pub(super) stamp: Local,
@@ -119,6 +121,7 @@ impl Arena {
             commons: of.commons,
             staging_size: of.staging_size(),
             is_crowded: of.is_crowded,
+            facts: Facts::in_arena(of.all.len(), of.is_crowded),
             host: Arc::clone(of),
             stamp,
             all_done,
@@ -214,7 +217,7 @@ impl<C: Channel> Shared<'_, C> {
     async fn forget_old_stamps(self) -> Result<()> {
         let (arena, call) = (self.arena, self.arena.call());
         self.await_done(None, call).await?;
-        arena.seat.firsts.iter().chain(&arena.seat.laters).for_each(|post| post.publish(call, 0));
+        arena.seat.posts.iter().for_each(|post| post.publish(call, 0));
         arena.sectors.iter().chain(&arena.laters).for_each(|claim| claim.until.set(call));
         Ok(())
     }

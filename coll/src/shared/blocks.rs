@@ -68,7 +68,7 @@ impl<'a, C: Channel> Shared<'a, C> {
         posted.data = posted.data.slice((start & END) as usize..(own & END) as usize);
         match own >> 30 {
             0 => {}
-            1 => posted = self.borrow(member, posted)?,
+            1 => posted = self.borrow(posted)?,
             _ => {
                 batch.recv(member, into);
                 return Ok(());
@@ -79,7 +79,7 @@ impl<'a, C: Channel> Shared<'a, C> {
             return into.copy_from(&data);
         }
         self.team
-            .fit(member, (data.len(), Decoded::from(posted.signature).element), into)?
+            .fit(member, (data.len(), Decoded::from(posted.signature()).element), into)?
             .copy_from(&data)
     }
 

@@ -1,6 +1,7 @@
 //! The tree that follows a host's caches, NUMA nodes and packages.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 /// A rank's package, NUMA node and last cache.
 pub type Place = [u16; 3];
@@ -13,7 +14,12 @@ pub(crate) struct Hierarchy {
     position: usize,
     /// From the lowest up: the borders of the groups into which this member's own falls.
     levels: Vec<Vec<usize>>,
+    /// By root, from its first use on.
+    branches: Box<[OnceLock<Branch>]>,
 }
+
+/// A member's children and its parent.
+type Branch = (Box<[Child]>, Option<usize>);
 
 pub(crate) struct Child {
     pub member: usize,
@@ -63,7 +69,8 @@ impl Hierarchy {
             group = borders[0]..borders[1];
         }
         levels.reverse();
-        Self { order, positions, position, levels }
+        let branches = places.iter().map(|_| OnceLock::new()).collect();
+        Self { order, positions, position, levels, branches }
     }
 
     pub fn keeps_order(&self) -> bool {
@@ -76,7 +83,6 @@ impl Hierarchy {
     }
 
     /// The root leads the groups that it lies in, and the first member any other.
-    #[inline(always)]
     fn leader(&self, group: Range<usize>, root: usize) -> usize {
         if group.contains(&(self.positions[root] as usize)) {
             root
@@ -85,9 +91,15 @@ impl Hierarchy {
         }
     }
 
-    /// The levels whose whole group this member leads, and its leader in the next.
+    /// This member's children and its parent.
     #[inline(always)]
-    pub fn tree(&self, root: usize) -> (impl Iterator<Item = Child> + Clone, Option<usize>) {
+    pub fn tree(&self, root: usize) -> (&[Child], Option<usize>) {
+        let (children, parent) = self.branches[root].get_or_init(|| self.branch(root));
+        (children, *parent)
+    }
+
+    /// The levels whose whole group this member leads, and its leader in the next.
+    fn branch(&self, root: usize) -> Branch {
         let me = self.order[self.position] as usize;
         let leader =
             |borders: &Vec<usize>| self.leader(borders[0]..borders[borders.len() - 1], root);
@@ -103,7 +115,7 @@ impl Hierarchy {
                 }
             })
         });
-        (children, self.levels.get(height).map(leader))
+        (children.collect(), self.levels.get(height).map(leader))
     }
 }
 
@@ -115,7 +127,8 @@ fn every_member_has_one_way_to_the_root_which_leaves_each_part_once() {
         let all: Vec<_> = (0..places.len()).map(|me| Hierarchy::new(&places, me, radix)).collect();
         for root in [0, all.len() / 2] {
             let edges = || {
-                (0..all.len()).flat_map(|me| all[me].tree(root).0.map(move |it| (me, it.member)))
+                (0..all.len())
+                    .flat_map(|me| all[me].tree(root).0.iter().map(move |it| (me, it.member)))
             };
             assert!(edges().all(|(me, child)| all[child].tree(root).1 == Some(me)));
             assert_eq!((edges().count(), all[root].tree(root).1), (all.len() - 1, None));

@@ -32,10 +32,10 @@ pub struct Seat {
     pub progress: Progress,
     /// For what the owner lends in this arena, so that a failure here takes back no other loan.
     pub gate: Gate,
-    pub firsts: [Post; FIRSTS],
+    /// Those with which calls begin, and then the later ones.
+    pub posts: [Post; FIRSTS + LATERS],
     /// Those of the recent calls. They lie apart from the posts, whose lines the readers poll.
     pub signatures: [Signed; FIRSTS],
-    pub laters: [Post; LATERS],
 }
 
 // SAFETY: it is made of atomics, and of bytes that the stamps guard.
@@ -70,13 +70,13 @@ impl Members {
         Some(Arc::new(Self { commons, all, me, is_crowded, fan_in, fan_out }))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fan_in(&self) -> &Hierarchy {
         self.fan_in.get_or_init(|| self.hierarchy(if self.is_crowded { usize::MAX } else { RADIX }))
     }
 
     /// Any number can read one post at once, so it has only the machine's levels.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fan_out(&self) -> &Hierarchy {
         self.fan_out.get_or_init(|| self.hierarchy(usize::MAX))
     }
@@ -182,7 +182,7 @@ impl Seat {
         self.gate.clear();
         self.signatures.iter().for_each(|signature| signature.set([0; 2]));
         // A page that was never written need not be now.
-        let used = self.firsts.iter().chain(&self.laters).filter(|post| post.stamp() != 0);
+        let used = self.posts.iter().filter(|post| post.stamp() != 0);
         used.for_each(|post| post.publish(0, 0));
     }
 }

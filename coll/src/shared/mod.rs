@@ -24,12 +24,17 @@ pub use self::tenancy::{Tenancy, USED_FROM};
 use crate::blocks::segments;
 use crate::device::LONG;
 use crate::operator::WHOLE_VECTOR;
+use crate::selection::Facts;
 use crate::waiting::either_way;
 use crate::{Channel, Reduction, Team};
 
 /// Two ranks exchange this much faster as messages. Their fast boxes change hands with each, so that
 /// a rank writes the cache lines that it has just read.
 pub(crate) const SHORT_FOR_TWO: usize = 4 << 10;
+/// But up to this size the lines are too few to repay a message's instructions.
+pub(crate) const TINY_FOR_TWO: usize = seat::INLINE;
+
+const SHORTEST_PIECE: usize = 8 << 10;
 
 /// What a rank does in an arena, for tests that count it.
 #[derive(Clone, Debug)]
@@ -79,10 +84,17 @@ impl<'a, C: Channel> Shared<'a, C> {
         Self { team, arena }
     }
 
+    #[inline(always)]
+    pub fn facts(self) -> Facts {
+        self.arena.facts
+    }
+
+    #[inline(always)]
     pub fn fan_in(self) -> &'a Hierarchy {
         self.arena.host.fan_in()
     }
 
+    #[inline(always)]
     pub fn fan_out(self) -> &'a Hierarchy {
         self.arena.host.fan_out()
     }
@@ -100,7 +112,7 @@ impl<'a, C: Channel> Shared<'a, C> {
         if self.arena.is_crowded {
             self.longest_piece()
         } else {
-            (total / 8).clamp(8 << 10, 64 << 10).next_multiple_of(64)
+            (total / 8).clamp(SHORTEST_PIECE, 64 << 10).next_multiple_of(64)
         }
     }
 
@@ -118,7 +130,8 @@ impl<'a, C: Channel> Shared<'a, C> {
         total: usize,
         reduction: &Reduction,
     ) -> impl Iterator<Item = Range<usize>> + use<C> {
-        let stays_whole = reduction.as_predefined().is_none() && total <= WHOLE_VECTOR;
+        let most = if reduction.as_predefined().is_some() { SHORTEST_PIECE } else { WHOLE_VECTOR };
+        let stays_whole = total <= most;
         segments(total, if stays_whole { total } else { self.piece(total) }, reduction.element())
     }
 
@@ -148,7 +161,7 @@ impl<'a, C: Channel> Shared<'a, C> {
         }
         self.await_all(stamp).await?;
         for distance in 1..self.team.size {
-            is_any |= self.posted(self.team.before(distance), stamp)?.is_on_device;
+            is_any |= self.posted(self.team.before(distance), stamp)?.is_on_device();
         }
         self.done(stamp);
         if is_any {

@@ -11,7 +11,7 @@ use std::ptr;
 use candor_pml::{Buffer, Cause, Class, Error, Result, Signature, Status, error};
 
 use super::arena::{CALL, Claim, Member, SECTORS, first_index, has_reached, signature_of};
-use super::layout::{LATERS, Seat};
+use super::layout::{FIRSTS, LATERS, Seat};
 use super::seat::{INLINE, Post, Visit};
 use super::{Event, Shared};
 use crate::waiting::either_way;
@@ -31,15 +31,18 @@ const ON_DEVICE: u32 = u32::MAX - 2;
 pub(crate) type Loan = [[u8; 8]; 3];
 
 #[derive(Clone, Copy)]
-pub(crate) struct Stamp(u64);
+pub(crate) struct Stamp {
+    number: u64,
+    /// Of its post in each seat.
+    index: usize,
+}
 
 /// Another member's post. It must be dropped before its stamp is [done](Shared::done).
 pub(crate) struct Posted {
     pub(super) data: Buffer,
-    pub signature: Signature,
-    pub is_on_device: bool,
+    post: &'static Post,
     loan: Option<Visit<'static>>,
-    origin: (usize, Stamp),
+    member: usize,
 }
 
 impl Posted {
@@ -47,26 +50,30 @@ impl Posted {
     pub fn is_lent(&self) -> bool {
         self.loan.is_some()
     }
+
+    #[inline(always)]
+    pub fn is_on_device(&self) -> bool {
+        self.post.place() as u32 == ON_DEVICE
+    }
+
+    pub(super) fn signature(&self) -> Signature {
+        signature_of(&self.post.signature)
+    }
 }
 
 impl Stamp {
     #[inline(always)]
-    fn is_first(self) -> bool {
-        self.0 % CALL == 1
-    }
-
-    #[inline(always)]
-    fn later_index(self) -> usize {
-        (self.0 / CALL * 5 + self.0 % CALL) as usize % LATERS
+    fn new(number: u64) -> Self {
+        let index = match number % CALL {
+            1 => first_index(number),
+            step => FIRSTS + (number / CALL * 5 + step) as usize % LATERS,
+        };
+        Self { number, index }
     }
 
     #[inline(always)]
     fn in_seat(self, seat: &'static Seat) -> &'static Post {
-        if self.is_first() {
-            &seat.firsts[first_index(self.0)]
-        } else {
-            &seat.laters[self.later_index()]
-        }
+        &seat.posts[self.index]
     }
 }
 
@@ -82,7 +89,7 @@ impl<C: Channel> Shared<'_, C> {
     #[inline(always)]
     pub fn next_stamp(self) -> Stamp {
         self.arena.stamp.set(self.arena.stamp.get() + 1);
-        Stamp(self.arena.stamp.get())
+        Stamp::new(self.arena.stamp.get())
     }
 
     /// Posts `len` bytes, which `fill` writes, for one reader or for all. It may wait until those
@@ -131,6 +138,7 @@ impl<C: Channel> Shared<'_, C> {
     }
 
     #[either_way]
+    #[inline(never)]
     pub async fn lend(self, stamp: Stamp, reader: Option<usize>, loan: Loan) -> Result<()> {
         let post = self.vacate(stamp, reader).await?;
         // SAFETY: as in `post_with`.
@@ -150,8 +158,8 @@ impl<C: Channel> Shared<'_, C> {
     #[inline(always)]
     async fn vacate(self, stamp: Stamp, reader: Option<usize>) -> Result<&'static Post> {
         let post = stamp.in_seat(self.arena.seat);
-        if !stamp.is_first() {
-            self.renew(&self.arena.laters[stamp.later_index()], stamp, reader).await?;
+        if let Some(later) = stamp.index.checked_sub(FIRSTS) {
+            self.renew(&self.arena.laters[later], stamp, reader).await?;
         }
         Ok(post)
     }
@@ -163,7 +171,7 @@ impl<C: Channel> Shared<'_, C> {
             let last_reader = (claim.reader.get() as usize).checked_sub(1);
             self.await_done(last_reader, claim.until.get()).await?;
         }
-        claim.until.set(stamp.0 + 1);
+        claim.until.set(stamp.number + 1);
         claim.reader.set(reader.map_or(0, |it| it as u64 + 1));
         Ok(())
     }
@@ -186,7 +194,7 @@ impl<C: Channel> Shared<'_, C> {
         if !start.is_multiple_of(sector) {
             // The post before lies in this sector too.
             let claim = &arena.sectors[start >> shift];
-            claim.until.set(stamp.0 + 1);
+            claim.until.set(stamp.number + 1);
             if claim.reader.get() != reader.map_or(0, |it| it as u64 + 1) {
                 claim.reader.set(0);
             }
@@ -204,18 +212,18 @@ impl<C: Channel> Shared<'_, C> {
         let (post, Signature { call, bytes }) =
             (stamp.in_seat(self.arena.seat), self.team.terms.signature);
         post.signature.set([call, bytes]);
-        post.publish(stamp.0, (len as u64) << 32 | u64::from(place));
+        post.publish(stamp.number, (len as u64) << 32 | u64::from(place));
         self.arena.has_changed.set(1);
-        self.team.channel.roster().observe(|| Event::Posted { stamp: stamp.0, bytes: len });
+        self.team.channel.roster().observe(|| Event::Posted { stamp: stamp.number, bytes: len });
     }
 
     #[either_way]
     #[inline(always)]
     pub async fn await_post(self, member: usize, stamp: Stamp) -> Result<()> {
         let post = stamp.in_seat(self.arena.members[member].seat);
-        self.wait(member, &post.stamp, |seen| seen == stamp.0).await?;
+        self.wait(member, &post.stamp, |seen| seen == stamp.number).await?;
         let from = self.arena.members[member].rank;
-        self.team.channel.roster().observe(|| Event::Awaited { stamp: stamp.0, from });
+        self.team.channel.roster().observe(|| Event::Awaited { stamp: stamp.number, from });
         self.compare(member, signature_of(&post.signature))
     }
 
@@ -225,19 +233,23 @@ impl<C: Channel> Shared<'_, C> {
         for distance in 1..self.team.size {
             self.await_post(self.team.before(distance), stamp).await?;
         }
-        self.arena.compared.set(self.arena.compared.get() | 1 << first_index(stamp.0));
+        self.arena.compared.set(self.arena.compared.get() | 1 << first_index(stamp.number));
         Ok(())
     }
 
     #[inline(always)]
     pub(super) fn compare(self, member: usize, theirs: Signature) -> Result<()> {
-        let team = self.team;
-        if theirs.agrees_with(team.terms.signature) {
+        if theirs.agrees_with(self.team.terms.signature) {
             return Ok(());
         }
-        let source = self.arena.members[member].rank as u32;
-        let status = Status { source, signature: theirs, ..Status::default() };
-        Err(mismatch::explain(team.terms, team.channel.roster(), &status, 0))
+        Err(self.disagreement(member, theirs))
+    }
+
+    #[cold]
+    fn disagreement(self, member: usize, signature: Signature) -> Error {
+        let (team, source) = (self.team, self.arena.members[member].rank as u32);
+        let status = Status { source, signature, ..Status::default() };
+        mismatch::explain(team.terms, team.channel.roster(), &status, 0)
     }
 
     /// A post that has been awaited, or this rank's own.
@@ -251,24 +263,25 @@ impl<C: Channel> Shared<'_, C> {
             offset => owner.staging + offset as usize,
         };
         // SAFETY: the post is published, and this rank is not done with it.
-        let (data, signature) = (unsafe { bytes_at(address, len) }, signature_of(&post.signature));
-        let posted = Posted {
-            data,
-            signature,
-            is_on_device: place == ON_DEVICE,
-            loan: None,
-            origin: (owner.rank, stamp),
-        };
-        if place == IN_HEAP { self.borrow(member, posted) } else { Ok(posted) }
+        let posted = Posted { data: unsafe { bytes_at(address, len) }, post, loan: None, member };
+        if place == IN_HEAP { self.borrow(posted) } else { Ok(posted) }
     }
 
     /// Follows the loan that is the post's data.
+    #[inline(always)]
+    pub(super) fn borrow(self, Posted { data, post, member, .. }: Posted) -> Result<Posted> {
+        let (start, len, visit) = self.visit(member, &data.by_fields())?;
+        // SAFETY: the owner leaves the bytes alone until this rank is done, or has ended its visit.
+        Ok(Posted { data: unsafe { bytes_at(start, len) }, post, loan: Some(visit), member })
+    }
+
+    /// Gives the address and the length of what is lent.
     #[inline(never)]
-    pub(super) fn borrow(self, member: usize, posted: Posted) -> Result<Posted> {
+    fn visit(self, member: usize, words: &Buffer) -> Result<(usize, usize, Visit<'static>)> {
         let (commons, Member { rank, seat, .. }) =
             (self.arena.commons, &self.arena.members[member]);
         let mut loan = Loan::default();
-        posted.data.read(0, loan.as_flattened_mut())?;
+        words.read(0, loan.as_flattened_mut())?;
         let [offset, len, key] = loan.map(u64::from_ne_bytes);
         let Some(visit) = self.arena.seat.gate.visit(&seat.gate, key) else {
             let why = format!(
@@ -283,16 +296,18 @@ impl<C: Channel> Shared<'_, C> {
                 "cannot map the memory that rank {rank} has from MPI_Alloc_mem; raise `ulimit -v`"
             )
         })?;
-        // SAFETY: the owner leaves the bytes alone until this rank is done, or has ended its visit.
-        let data = unsafe { bytes_at(start.expose_provenance(), len as usize) };
-        Ok(Posted { data, loan: Some(visit), ..posted })
+        Ok((start.expose_provenance(), len as usize, visit))
     }
 
     /// These bytes of a post, which are about to be read.
     #[inline(always)]
     pub fn part(self, posted: &Posted, range: Range<usize>) -> Buffer {
-        let (data, (from, Stamp(stamp))) = (posted.data.slice(range), posted.origin);
-        self.team.channel.roster().observe(|| Event::Read { stamp, from, bytes: data.addresses() });
+        let data = posted.data.slice(range);
+        self.team.channel.roster().observe(|| Event::Read {
+            stamp: posted.post.stamp(),
+            from: self.arena.members[posted.member].rank,
+            bytes: data.addresses(),
+        });
         data
     }
 
@@ -304,7 +319,7 @@ impl<C: Channel> Shared<'_, C> {
     /// This rank will read no more posts with this stamp or an earlier one.
     #[inline(always)]
     pub fn done(self, stamp: Stamp) {
-        self.arena.seat.progress.set_done(stamp.0 + 1);
+        self.arena.seat.progress.set_done(stamp.number + 1);
         self.arena.has_changed.set(1);
     }
 

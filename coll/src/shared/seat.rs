@@ -18,6 +18,9 @@
 //! and then looks at `is_watched`. The two fences have an order, so either the last look finds the
 //! change, or the other finds the flag and nudges.
 //!
+//! Only crowded ranks, which sleep all the time, make that second fence, since it waits for the cache
+//! lines of the post. Among others the sleeper looks again a moment later.
+//!
 //! # Taking a loan back
 //!
 //! A rank that fails must have its buffers to itself before it returns. A reader counts its visit in
@@ -46,13 +49,14 @@ pub struct Signed([AtomicU64; 2]);
 
 impl Signed {
     #[inline(always)]
-    pub fn set(&self, signature: [u64; 2]) {
-        self.0.iter().zip(signature).for_each(|(word, value)| word.store(value, Relaxed));
+    pub fn set(&self, [call, bytes]: [u64; 2]) {
+        self.0[0].store(call, Relaxed);
+        self.0[1].store(bytes, Relaxed);
     }
 
     #[inline(always)]
     pub fn get(&self) -> [u64; 2] {
-        self.0.each_ref().map(|word| word.load(Relaxed))
+        [self.0[0].load(Relaxed), self.0[1].load(Relaxed)]
     }
 }
 

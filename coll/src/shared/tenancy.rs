@@ -10,7 +10,8 @@
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::task::{Poll, Waker};
 
@@ -42,14 +43,15 @@ struct Offer {
     /// Tells this series from any other that has the unit before or after it.
     tenant: u64,
     state: Mutex<State>,
+    /// The nonblocking call whose turn it is. It changes only while `state` is locked.
+    serving: AtomicU64,
     /// Set in call `USED_FROM`.
     arena: OnceLock<Option<Arena>>,
 }
 
 struct State {
     unit: Unit,
-    /// The nonblocking call whose turn it is, and the later ones that wait.
-    serving: u64,
+    /// The nonblocking calls that wait for their turn.
     waiting: BTreeMap<u64, Waker>,
 }
 
@@ -74,11 +76,7 @@ impl Turn<'_> {
 impl Drop for Turn<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(offer) = self.queue {
-            let state = &mut *offer.state();
-            state.serving += 1;
-            state.waiting.remove(&state.serving).into_iter().for_each(Waker::wake);
-        }
+        self.queue.inspect(|offer| offer.pass_turn());
     }
 }
 
@@ -101,7 +99,7 @@ impl Tenancy {
         let Some(offer) = self.offer.get().filter(|_| call >= USED_FROM) else {
             return Ok(Turn::NONE);
         };
-        if !C::BLOCKS {
+        if !C::BLOCKS && offer.serving.load(Acquire) != call {
             poll_fn(|context| offer.poll_turn(call, context.waker())).await;
         }
         let mut turn = Turn { arena: None, queue: (!C::BLOCKS).then_some(offer) };
@@ -143,9 +141,9 @@ impl Tenancy {
             let pattern = Pattern { context, source, tag: Some(tag) };
             Unit::Coming(endpoint.start_recv(Incoming::new(pattern, &Buffer::EMPTY)))
         };
-        let state = Mutex::new(State { unit, serving: USED_FROM, waiting: BTreeMap::new() });
-        self.offer
-            .get_or_init(|| Box::new(Offer { members, tenant, state, arena: OnceLock::new() }));
+        let state = Mutex::new(State { unit, waiting: BTreeMap::new() });
+        let (serving, arena) = (USED_FROM.into(), OnceLock::new());
+        self.offer.get_or_init(|| Box::new(Offer { members, tenant, state, serving, arena }));
     }
 
     /// Checks the last calls, in which this rank may have had no word from one that disagreed. All
@@ -181,11 +179,19 @@ impl Offer {
     /// earlier call needs only that all ranks have started it, and so do they before this one.
     fn poll_turn(&self, call: u64, waker: &Waker) -> Poll<()> {
         let mut state = self.state();
-        if state.serving == call {
+        if self.serving.load(Relaxed) == call {
             return Poll::Ready(());
         }
         state.waiting.insert(call, waker.clone());
         Poll::Pending
+    }
+
+    fn pass_turn(&self) {
+        let (mut state, next) = (self.state(), self.serving.load(Relaxed) + 1);
+        self.serving.store(next, Release);
+        if !state.waiting.is_empty() {
+            state.waiting.remove(&next).into_iter().for_each(Waker::wake);
+        }
     }
 
     async fn take_up(&self, channel: &impl Channel) -> Result<()> {

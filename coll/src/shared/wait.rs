@@ -24,12 +24,19 @@ impl<C: Channel> Shared<'_, C> {
             if will_do(seen) {
                 return Ok(seen);
             }
-            self.flush();
-            self.team.channel.poll_word(self.arena.members[member].rank, word, seen).await;
-            if word.load(Acquire) == seen {
-                apart(self.team.channel, || self.watch(member, word, seen)).await?;
-            }
+            self.await_change(member, word, seen).await?;
         }
+    }
+
+    #[either_way]
+    #[inline(never)]
+    async fn await_change(self, member: usize, word: &'static AtomicU64, seen: u64) -> Result<()> {
+        self.flush();
+        self.team.channel.poll_word(self.arena.members[member].rank, word, seen).await;
+        if word.load(Acquire) != seen {
+            return Ok(());
+        }
+        apart(self.team.channel, || self.watch(member, word, seen)).await
     }
 
     /// Sleeps until the member has changed its seat, or has failed.
@@ -52,8 +59,17 @@ impl<C: Channel> Shared<'_, C> {
     }
 
     /// Until one member, or all others, are done with the posts before this stamp.
+    #[inline(always)]
+    pub(super) fn await_done(
+        self,
+        reader: Option<usize>,
+        goal: u64,
+    ) -> impl Future<Output = Result<()>> {
+        apart(self.team.channel, move || self.await_each_done(reader, goal))
+    }
+
     #[either_way]
-    pub(super) async fn await_done(self, reader: Option<usize>, goal: u64) -> Result<()> {
+    async fn await_each_done(self, reader: Option<usize>, goal: u64) -> Result<()> {
         let (arena, mut least) = (self.arena, self.arena.stamp.get().wrapping_add(CALL));
         for member in reader.map_or(0..self.team.size, |it| it..it + 1).filter(|&it| it != arena.me)
         {
@@ -73,7 +89,10 @@ impl<C: Channel> Shared<'_, C> {
     pub fn flush(self) {
         if self.arena.has_changed.get() != 0 {
             self.arena.has_changed.set(0);
-            if self.arena.seat.progress.has_watchers() {
+            let (progress, fences) = (&self.arena.seat.progress, self.arena.is_crowded);
+            let is_watched =
+                if fences { progress.has_watchers() } else { progress.has_old_watchers() };
+            if is_watched {
                 self.nudge_watchers();
             }
         }

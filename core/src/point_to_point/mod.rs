@@ -89,7 +89,7 @@ impl Communicator {
         self.endpoint().recv(Incoming::new(pattern, into)).map(Status::of_receive)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn start_recv(&self, into: &Buffer, from: Party, tag: Tag) -> Result<Request> {
         match self.pattern(Lane::PointToPoint, from, tag) {
             Ok(Some(pattern)) => {

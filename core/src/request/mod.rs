@@ -71,6 +71,11 @@ pub trait Operation: Any + Send + Sync {
         self.finish(endpoint)
     }
 
+    /// Only a persistent one can do this, since the caller keeps it.
+    fn wait_plainly(&self, _: &Endpoint) -> Option<Status> {
+        None
+    }
+
     /// By default the attempt is legal, and always comes too late.
     fn cancel(&self, _: &Endpoint) -> Result<()> {
         Ok(())
@@ -136,6 +141,18 @@ impl Request {
         }
     }
 
+    /// [`wait`](Self::wait) for the usual case of a plain success. `None` leaves the request as it
+    /// is, or at most done.
+    #[inline(always)]
+    pub fn wait_plainly(&self, endpoint: &Endpoint) -> Option<Status> {
+        match *self {
+            Self::Done => Some(Status::EMPTY),
+            Self::Send(id) | Self::Task(id) => endpoint.wait_plainly(id).map(|_| Status::EMPTY),
+            Self::Receive(id) => endpoint.wait_plainly(id).map(Status::of_probe),
+            Self::Transferred(_) | Self::FromNobody | Self::Other(_) => None,
+        }
+    }
+
     /// The outcome of a request that is done, which is left as it is.
     pub fn peek(&self, endpoint: &Endpoint) -> Result<Status> {
         let outcome = |id| endpoint.peek(id).expect("the request is done");
@@ -185,7 +202,7 @@ impl Request {
 const MOST_PASSES: usize = 4;
 
 /// The body of every call that tests: looks, and looks again for as long as progress is made.
-#[inline]
+#[inline(always)]
 pub(super) fn attempt<R>(endpoint: &Endpoint, mut look: impl FnMut() -> Option<R>) -> Option<R> {
     let mut found = look();
     for _ in 0..MOST_PASSES {

@@ -9,15 +9,11 @@ use candor_pml::{RequestId, Result, error};
 use super::{Operation, Request, already_active};
 use crate::{Endpoint, Status};
 
-/// The ordinary requests that a start can give.
-const KINDS: [fn(RequestId) -> Request; 5] =
-    [|_| Request::Done, |_| Request::FromNobody, Request::Send, Request::Receive, Request::Task];
-
 /// Only one thread starts and completes it, while others may look or cancel. So the current request
 /// needs no lock, whose instructions would cost as much as a short send.
 struct Persistent<F> {
     start: F,
-    /// Its place in [`KINDS`], or `u8::MAX` while it is inactive.
+    /// Which ordinary request the last start gave, or `u8::MAX` while it is inactive.
     kind: AtomicU8,
     id: AtomicU64,
 }
@@ -32,8 +28,15 @@ impl Request {
 impl<F> Persistent<F> {
     #[inline(always)]
     fn current(&self) -> Option<Request> {
-        let make = KINDS.get(usize::from(self.kind.load(Acquire)))?;
-        Some(make(RequestId::from_bits(self.id.load(Relaxed))))
+        let (kind, id) = (self.kind.load(Acquire), RequestId::from_bits(self.id.load(Relaxed)));
+        Some(match kind {
+            0 => Request::Done,
+            1 => Request::FromNobody,
+            2 => Request::Send(id),
+            3 => Request::Receive(id),
+            4 => Request::Task(id),
+            _ => return None,
+        })
     }
 
     #[inline(always)]
@@ -85,6 +88,12 @@ impl<F: Fn() -> Result<Request> + Send + Sync + 'static> Operation for Persisten
 
     fn wait(&self, endpoint: &Endpoint) -> Result<Status> {
         self.end(|request| request.wait(endpoint)).unwrap_or(Ok(Status::EMPTY))
+    }
+
+    fn wait_plainly(&self, endpoint: &Endpoint) -> Option<Status> {
+        let status = self.current()?.wait_plainly(endpoint)?;
+        self.kind.store(u8::MAX, Relaxed);
+        Some(status)
     }
 
     fn cancel(&self, endpoint: &Endpoint) -> Result<()> {

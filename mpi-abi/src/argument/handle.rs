@@ -37,6 +37,18 @@ impl<K: Kind> HandleOut<K> {
         Self { pointer, abi, language, kind: PhantomData }
     }
 
+    /// The same variable, for a rare path. Given this one, that would keep it in memory on the usual
+    /// path too, where the ABI would then no longer fold.
+    #[inline(always)]
+    pub fn by_fields(self) -> Self {
+        self.offset(0)
+    }
+
+    #[inline(always)]
+    fn offset(self, variables: usize) -> Self {
+        Self { pointer: self.pointer.wrapping_byte_add(variables * self.size()), ..self }
+    }
+
     /// Whether a tool passed a null pointer, to say that it does not want this output.
     pub fn is_unwanted(self) -> bool {
         self.pointer.is_null()
@@ -187,11 +199,16 @@ impl<K: Kind> HandleSlice<K> {
         self.length == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn at(&self, index: usize) -> HandleOut<K> {
         assert!(index < self.length);
-        let offset = index * self.first.size();
-        HandleOut { pointer: self.first.pointer.wrapping_byte_add(offset), ..self.first }
+        self.first.offset(index)
+    }
+
+    /// As [`HandleOut::by_fields`].
+    #[inline(always)]
+    pub fn by_fields(&self) -> Self {
+        Self { first: self.first.by_fields(), length: self.length }
     }
 
     /// The variables' memory, which must not be set while this is in use.

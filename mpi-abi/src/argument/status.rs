@@ -59,6 +59,11 @@ impl StatusArg {
         self.pointer.is_null()
     }
 
+    #[inline(always)]
+    pub fn abi(self) -> &'static Abi {
+        self.abi
+    }
+
     pub fn pointer(self) -> Pointer {
         self.pointer
     }
@@ -164,6 +169,13 @@ impl Statuses {
         } else {
             checked_length(self.pointer, self.name, length).map(drop)
         }
+    }
+
+    /// Those from `index` on.
+    #[inline(always)]
+    pub fn skip(self, index: usize) -> Self {
+        let first = self.at(index);
+        Self { pointer: if first.is_ignored() { self.pointer } else { first.pointer }, ..self }
     }
 
     #[inline]

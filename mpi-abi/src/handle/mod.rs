@@ -145,7 +145,7 @@ impl<K: Stored> Handle<K> {
     }
 
     /// Ends the handle and returns its object. Bodies use `HandleOut::free`, which does more.
-    #[inline]
+    #[inline(always)]
     pub fn remove(self) -> Result<K::Object> {
         K::table().remove(self).ok_or_else(|| self.cannot_be_freed())
     }

@@ -134,7 +134,7 @@ impl<K: Stored> Table<K> {
         (u64::from(slot.id()) == handle.id()).then_some(slot)
     }
 
-    #[inline]
+    #[inline(always)]
     fn fill(&self, id: u32, object: K::Object) {
         let slot = self.slot(id).expect("an id's chunk is allocated before the id is used");
         // SAFETY: the slot is vacant, and only this thread has its id.

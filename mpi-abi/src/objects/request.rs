@@ -40,7 +40,8 @@ impl RequestHandle {
 
 impl StatusArg {
     #[inline]
-    pub fn fill(self, abi: &Abi, status: &raw::Status) {
+    pub fn fill(self, status: &raw::Status) {
+        let abi = self.abi();
         if self.is_ignored() {
             return;
         }

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use candor_btl::Span;
 use candor_btl::accelerator::{Block, Device, Pending, Side, settled};
 
-use super::Buffer;
+use super::{Buffer, Shape};
 use crate::{Datatype, Primitive, Result};
 
 /// Data with gaps goes through a kernel, and perhaps temporary memory, this much at a time.
@@ -55,37 +55,39 @@ impl Deref for Temporary {
 
 impl From<Span> for Buffer {
     fn from(span: Span) -> Self {
-        let (scattered, device) = (span.device().map(|_| Datatype::BYTE), span.device());
-        Self { scattered, device, ..Self::dense(span.address(), span.size()) }
+        let dense = Self::dense(span.address(), span.size());
+        span.device().map_or(dense.clone(), |device| dense.on(device))
     }
 }
 
 impl Buffer {
+    /// The same addresses in a GPU's memory.
+    pub(super) fn on(&self, device: Device) -> Self {
+        let (base, packed, gaps) = self.parts();
+        let datatype = gaps.cloned().unwrap_or(Datatype::BYTE);
+        Self::shaped(Shape { base, datatype, device: Some(device) }, packed)
+    }
+
     /// So many bytes on the GPU that this buffer is on.
     pub fn temporary(&self, len: usize) -> Result<Temporary> {
-        Temporary::new(self.device.expect("the buffer is on a device"), Side::Device, len)
+        Temporary::new(self.device().expect("the buffer is on a device"), Side::Device, len)
     }
 
     #[inline(always)]
     pub fn is_on_device(&self) -> bool {
-        self.device.is_some()
+        self.device().is_some()
     }
 
     #[inline]
     pub fn device(&self) -> Option<Device> {
-        self.device
+        self.shape.as_ref()?.device
     }
 
     /// The address of the first byte, in whatever memory, if the data has no gaps.
     #[inline]
     pub fn dense_start(&self) -> Option<usize> {
-        match &self.scattered {
-            None => Some(self.address),
-            Some(it) if it.as_predefined() == Some(Primitive::Byte) => {
-                Some(self.address + self.offset)
-            }
-            Some(_) => None,
-        }
+        let Some(shape) = &self.shape else { return Some(self.first) };
+        (shape.datatype.as_predefined() == Some(Primitive::Byte)).then(|| shape.base + self.first)
     }
 
     /// All the bytes, if they have no gaps.
@@ -98,13 +100,13 @@ impl Buffer {
     #[inline]
     fn run(&self, start: usize, len: usize) -> Span {
         // SAFETY: by the constructors' contract, they are valid for whatever is done through it.
-        unsafe { Span::new(start, len, self.device) }
+        unsafe { Span::new(start, len, self.device()) }
     }
 
     /// Starts to fill this buffer from one that is as long. At least one of them is on a device, none
     /// on another, and the program's streams are done with both. A copy with gaps is over at once.
     pub(crate) fn start_copy_from(&self, source: &Buffer) -> Result<Option<Box<dyn Pending>>> {
-        match (self.device.or(source.device), self.span(), source.span()) {
+        match (self.device().or(source.device()), self.span(), source.span()) {
             (Some(device), Some(to), Some(from)) => Ok(Some(device.start_copy(to, from)?)),
             _ => settled(|| self.copy_from(source)).map(|()| None),
         }
@@ -125,8 +127,9 @@ impl Buffer {
 
     /// The two buffers have one length, and share no byte.
     fn copy_apart(&self, source: &Buffer) -> Result<()> {
-        let is_one_gpu = self.device.zip(source.device).is_none_or(|(here, there)| here == there);
-        match (self.device.or(source.device), self.span(), source.span()) {
+        let is_one_gpu =
+            self.device().zip(source.device()).is_none_or(|(here, there)| here == there);
+        match (self.device().or(source.device()), self.span(), source.span()) {
             (None, ..) => self.copy_from(source),
             (Some(device), Some(to), Some(from)) => Ok(device.copy(&mut once([to, from]))?),
             (_, _, Some(from)) if is_one_gpu && self.is_on_device() => {
@@ -142,7 +145,7 @@ impl Buffer {
         // Gaps are dealt with on their own GPU.
         let (first, second) =
             if source.dense_start().is_none() { (source, self) } else { (self, source) };
-        let device = first.device.or(second.device).expect("one of the two is on a device");
+        let device = first.device().or(second.device()).expect("one of the two is on a device");
         let is_all_on_devices = self.is_on_device() && source.is_on_device();
         let side = if is_all_on_devices { Side::Device } else { Side::Pinned };
         let relay = Temporary::new(device, side, step)?;
@@ -158,10 +161,11 @@ impl Buffer {
     /// there if `packs` is false. Those lie apart, on the same device or the host.
     #[inline(never)]
     pub(super) fn exchange(&self, packs: bool, offset: usize, packed: Span) -> Result<()> {
-        let (Some(device), Some(datatype)) = (self.device, &self.scattered) else {
-            unreachable!("a buffer on a device has a datatype")
+        let Some(&Shape { base, ref datatype, device: Some(device) }) = self.shape.as_deref()
+        else {
+            unreachable!("the buffer is on a device")
         };
-        let (first, len) = (self.offset + offset, packed.size());
+        let (first, len) = (self.first + offset, packed.size());
         let has_few_runs = len == 0 || datatype.runs(first..first + len).nth(FEW_RUNS).is_none();
         let step = if has_few_runs { len.max(1) } else { PIECE };
         for start in (0..len).step_by(step) {
@@ -172,8 +176,8 @@ impl Buffer {
                 continue;
             }
             let mut done = 0;
-            device.copy(&mut datatype.runs(piece.offset..piece.offset + piece.len).map(|run| {
-                let here = self.run(self.address.wrapping_add_signed(run.offset), run.len);
+            device.copy(&mut datatype.runs(piece.packed()).map(|run| {
+                let here = self.run(base.wrapping_add_signed(run.offset), run.len);
                 let there = packed.part(done..done + run.len);
                 done += run.len;
                 if packs { [there, here] } else { [here, there] }
@@ -196,7 +200,7 @@ impl Buffer {
         {
             return Ok(false);
         }
-        let (lattice, range) = datatype.lattice(self.address, self.offset..self.offset + self.len);
+        let (lattice, range) = datatype.lattice(self.parts().0, self.packed());
         let relay = packed.device().is_none().then(|| self.temporary(self.len)).transpose()?;
         let near = relay.as_ref().map_or(packed, Temporary::whole);
         if relay.is_some() && !packs {

@@ -27,12 +27,7 @@ impl Buffer {
 
     #[inline(never)]
     fn locate(self) -> Result<Self> {
-        let Some(device) = self.find_device()? else { return Ok(self) };
-        Ok(Self {
-            scattered: self.scattered.or(Some(Datatype::BYTE)),
-            device: Some(device),
-            ..self
-        })
+        Ok(self.find_device()?.map(|device| self.on(device)).unwrap_or(self))
     }
 
     fn find_device(&self) -> Result<Option<Device>> {
@@ -41,11 +36,11 @@ impl Buffer {
             return Ok(None);
         }
         let first = Region::at(span.start)?;
-        if let Some(datatype) = &self.scattered
+        if let (base, _, Some(datatype)) = self.parts()
             && first.is_none_or(|region| !region.holds(&span))
         {
             let last = Region::at(span.end - 1)?;
-            let is_suspect = first.or(last).is_some() || self.address == 0 || span.len() > FAR;
+            let is_suspect = first.or(last).is_some() || base == 0 || span.len() > FAR;
             if is_suspect && datatype.may_join_objects() {
                 return self.find_among_objects(datatype);
             }
@@ -59,8 +54,9 @@ impl Buffer {
 
     /// For a datatype whose runs may lie in several allocations, and some of them on the host.
     fn find_among_objects(&self, datatype: &Datatype) -> Result<Option<Device>> {
-        let runs = datatype.runs(self.offset..self.offset + self.len).map(|run| {
-            let start = self.address.wrapping_add_signed(run.offset);
+        let (base, packed, _) = self.parts();
+        let runs = datatype.runs(packed).map(|run| {
+            let start = base.wrapping_add_signed(run.offset);
             start..start + run.len
         });
         // An array of structs has many runs in each object. The regions go by their starts.

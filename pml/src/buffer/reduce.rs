@@ -18,10 +18,10 @@ impl Buffer {
         on_host: HostKernel,
         [left, right]: [&Buffer; 2],
     ) -> Result<bool> {
-        let Some(device) = self.device else { return Ok(false) };
+        let Some(device) = self.device() else { return Ok(false) };
         let stand_in = |operand: &Buffer| {
             let is_aligned = operand.dense_start().is_some_and(|it| it % number.size() == 0);
-            (!is_aligned || operand.device != self.device)
+            (!is_aligned || operand.device() != Some(device))
                 .then(|| self.temporary(self.len))
                 .transpose()
         };

@@ -6,14 +6,18 @@
 //!
 //! A nudge may find its channel full, and then stays with a sender that has gone back to computing.
 //! But the waiter wakes for the packets that fill the channel, so each pass looks at the word too.
+//!
+//! A neighbour that looks for watchers without a fence may miss a watch that is just starting, while
+//! its own change is still on its way. So no sleep goes past [`SETTLING`] after such a start.
 
 #![forbid(unsafe_code)]
 
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
 
-use candor_btl::Peer;
+use candor_btl::{Peer, SETTLING};
 
 use super::Endpoint;
 use crate::message::Incoming;
@@ -27,7 +31,11 @@ pub type Service = Box<dyn Fn() -> bool + Send + Sync>;
 
 /// The words that each pass of progress looks at.
 #[derive(Default)]
-pub struct Words(Vec<Word>);
+pub struct Words {
+    all: Vec<Word>,
+    /// When the last watch began that a neighbour may have missed.
+    unsettled_since: Option<Instant>,
+}
 
 struct Word {
     word: &'static AtomicU64,
@@ -44,13 +52,13 @@ impl Words {
     /// Says whether a watch has ended.
     #[inline(always)]
     pub fn poll(&mut self, requests: &mut Requests) -> bool {
-        !self.0.is_empty() && self.end_due(requests)
+        !self.all.is_empty() && self.end_due(requests)
     }
 
     #[inline(never)]
     fn end_due(&mut self, requests: &mut Requests) -> bool {
         let before = requests.finished();
-        self.0.retain_mut(|Word { word, seen, waiter }| {
+        self.all.retain_mut(|Word { word, seen, waiter }| {
             let has_changed = word.load(Relaxed) != *seen;
             match waiter {
                 Waiter::Task { patience: left @ 1.., .. } if !has_changed => *left -= 1,
@@ -67,9 +75,15 @@ impl Words {
         requests.finished() != before
     }
 
+    /// For a sleep that another look at the words precedes.
+    pub fn longest_sleep(&mut self, now: impl FnOnce() -> Instant) -> Duration {
+        self.unsettled_since.take_if(|since| now() - *since >= SETTLING);
+        self.unsettled_since.map_or(Duration::MAX, |_| SETTLING)
+    }
+
     /// Makes tasks start watches.
     pub fn give_up(&mut self) {
-        self.0.retain(|it| {
+        self.all.retain(|it| {
             let Waiter::Task { waker, .. } = &it.waiter else { return true };
             waker.wake_by_ref();
             false
@@ -96,7 +110,7 @@ impl Endpoint {
                 return Poll::Ready(());
             }
             let waiter = Waiter::Task { patience: PATIENCE, waker: context.waker().clone() };
-            self.inner.lock().words.0.push(Word { word, seen, waiter });
+            self.inner.lock().words.all.push(Word { word, seen, waiter });
             Poll::Pending
         })
     }
@@ -107,10 +121,14 @@ impl Endpoint {
         incoming: Incoming,
         word: &'static AtomicU64,
         seen: u64,
+        is_fenced: bool,
     ) -> RequestId {
         let inner = &mut *self.inner.lock();
+        if !is_fenced {
+            inner.words.unsettled_since = Some(self.now());
+        }
         let watch = inner.engine.start_watch(&incoming);
-        inner.words.0.push(Word { word, seen, waiter: Waiter::Watch(watch) });
+        inner.words.all.push(Word { word, seen, waiter: Waiter::Watch(watch) });
         watch
     }
 

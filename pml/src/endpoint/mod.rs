@@ -228,6 +228,7 @@ impl Endpoint {
     }
 
     /// Looks among the messages that have arrived, without polling for more.
+    #[inline(always)]
     pub fn probe(&self, pattern: &Pattern) -> Option<Status> {
         let unexpected = &mut self.inner.lock().engine.state.unexpected;
         let index = unexpected.find(pattern)?;
@@ -236,6 +237,7 @@ impl Endpoint {
     }
 
     /// Fails if the pattern's source is lost, or a ban covers it.
+    #[inline(always)]
     pub fn check_source(&self, pattern: &Pattern) -> Result<()> {
         self.inner.lock().engine.state.hindrance(pattern).map_or(Ok(()), Err)
     }
@@ -286,7 +288,7 @@ impl Endpoint {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_done(&self, id: RequestId) -> bool {
         self.inner.lock().engine.state.requests[id].is_over()
     }
@@ -331,6 +333,18 @@ impl Endpoint {
         loop {
             if let Some(outcome) = self.take(id) {
                 return outcome;
+            }
+            self.wait_until_done(id);
+        }
+    }
+
+    /// Waits, but takes the outcome only if it is a plain success, as nearly all are: no error, no
+    /// cancellation and no truncation. So a caller's usual path needs no code for those.
+    #[inline(always)]
+    pub fn wait_plainly(&self, id: RequestId) -> Option<Status> {
+        loop {
+            if let Some(status) = self.inner.lock().engine.state.requests.take_plain(id) {
+                return status;
             }
             self.wait_until_done(id);
         }

@@ -12,11 +12,15 @@ use super::Endpoint;
 
 /// A program that leaves more seconds than this between two polls is doing something else.
 const LONGEST_GAP: u64 = 3;
+/// After so many polls within a second, the clock is read only once in as many again.
+const BURST: u64 = 64;
 
 /// Times are in whole seconds.
 #[derive(Default)]
 pub struct Polling {
     looked_at: AtomicU64,
+    /// The polls since then.
+    count: AtomicU64,
     /// A count that grows whenever anything happens, and when it was first seen at that.
     quiet: Mutex<(u64, u64)>,
 }
@@ -25,15 +29,20 @@ impl Endpoint {
     /// For a test or probe that found nothing, and is likely to be called again at once.
     #[inline]
     pub fn found_nothing(&self) {
-        let now = coarse_seconds();
-        if self.polling.looked_at.load(Relaxed) != now {
-            self.look_at_polling(now);
+        let count = self.polling.count.load(Relaxed) + 1;
+        self.polling.count.store(count, Relaxed);
+        if count < BURST || count.is_multiple_of(BURST) {
+            let now = coarse_seconds();
+            if self.polling.looked_at.load(Relaxed) != now {
+                self.look_at_polling(now);
+            }
         }
         self.idle();
     }
 
     #[cold]
     fn look_at_polling(&self, now: u64) {
+        self.polling.count.store(0, Relaxed);
         let activity = {
             let state = &self.inner.lock().engine.state;
             state

@@ -261,6 +261,9 @@ impl Endpoint {
     pub(super) fn sleep(&self, events: u64, limit: Duration) -> bool {
         let mut inner = self.inner.lock();
         inner.words.give_up();
+        let limit = limit.min(inner.words.longest_sleep(|| self.now()));
+        let Inner { words, engine, .. } = &mut *inner;
+        words.poll(&mut engine.state.requests);
         if inner.engine.state.events() != events || self.woken.any() {
             return true;
         }

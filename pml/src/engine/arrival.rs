@@ -42,7 +42,7 @@ enum Target {
 }
 
 impl Sink for State {
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, from: Peer, kind: u8, size: usize, piece: &[u8]) {
         let mut reader = Reader(piece);
         if kind == EAGER
@@ -107,6 +107,7 @@ impl State {
     /// Fails all that is under way with the peer, and all that will be.
     pub(super) fn give_up_on(&mut self, peer: Peer, why: Error) {
         let error = self.peers.get_mut(peer).lose(why);
+        self.has_had_failure = true;
         self.work.retain(|work| !matches!(*work, Work::Fetch(from) if from == peer));
         self.requested = Default::default();
         self.changes += 1;

@@ -57,6 +57,7 @@ impl Bans {
 impl State {
     pub fn ban(&mut self, id: u128, scope: Scope, why: Error) {
         self.bans.0.entry(id).or_default().push((scope, why));
+        self.has_had_failure = true;
         self.changes += 1;
         let waiting = self.requests.iter().filter(|(_, request)| {
             request.header.envelope.context.id() == id
@@ -76,7 +77,6 @@ impl State {
         }
     }
 
-    #[inline(always)]
     pub(super) fn ban_on(&self, receive: RequestId) -> Option<Error> {
         let request = &self.requests[receive];
         let is_from_anyone = request.peer.is_none() && !request.is_patient;
@@ -84,7 +84,13 @@ impl State {
     }
 
     /// Why no message will come for this pattern any more.
+    #[inline(always)]
     pub fn hindrance(&mut self, pattern: &Pattern) -> Option<Error> {
+        if self.has_had_failure { self.find_hindrance(pattern) } else { None }
+    }
+
+    #[cold]
+    fn find_hindrance(&mut self, pattern: &Pattern) -> Option<Error> {
         let Pattern { context, source, tag } = *pattern;
         let envelope = Envelope { context, source: 0, tag: tag.unwrap_or(0) };
         let ban = self.bans.of(&envelope, source.is_none()).cloned();

@@ -75,6 +75,7 @@ impl State {
             self.end_send(from, send);
         }
         self.failed_calls.0.insert((from, call.context, call.tag), error);
+        self.has_had_failure = true;
         self.changes += 1;
     }
 

@@ -66,6 +66,8 @@ pub struct State {
     returned: HashMap<RequestId, returned::Returned>,
     failed_calls: failure::FailedCalls,
     pub bans: bans::Bans,
+    /// A peer was lost, a call has failed or a ban was made. Until then no receive looks for any.
+    has_had_failure: bool,
     pub mail: news::Mail,
     eager_budget: usize,
     /// Bytes since the last poll, towards [`POLL_BUDGET`].

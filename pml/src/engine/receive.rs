@@ -41,8 +41,11 @@ impl Engine {
     /// No posted receive may have a claim on the message.
     #[inline(always)]
     fn take_next(&mut self, from: Peer, incoming: &Incoming) -> Shortcut {
-        if incoming.into.is_on_device() || self.state.unexpected.find(&incoming.pattern).is_some() {
+        if incoming.into.is_on_device() {
             return Shortcut::Closed;
+        } else if let Some(index) = self.state.unexpected.find(&incoming.pattern) {
+            let status = self.take_waiting(index, &{ *incoming });
+            return status.map_or(Shortcut::Closed, Shortcut::Received);
         }
         // The closure gets copies, since it leaves this function if the peer is no neighbour.
         let Incoming { pattern, into, signature, fold } = *incoming;
@@ -68,6 +71,24 @@ impl Engine {
                 Shortcut::Received(status)
             }
         }
+    }
+
+    /// Receives an unexpected message, if all its data is here and its sender awaits no answer.
+    #[inline(never)]
+    fn take_waiting(&mut self, index: u32, incoming: &Incoming) -> Option<Status> {
+        let Message { header, send: None, content: Content::Eager(bytes), .. } =
+            self.state.unexpected.get(index)
+        else {
+            return None;
+        };
+        let wanted = header.wanted(incoming.into.len(), &incoming.signature);
+        store_whole(incoming.into, incoming.fold.as_ref(), bytes.first(wanted)).ok()?;
+        let status = header.status(wanted);
+        if let Content::Eager(Bytes::Long(block)) = self.state.take_unexpected(index).content {
+            self.state.spares.keep(block);
+        }
+        self.push();
+        Some(status)
     }
 
     #[inline(always)]
@@ -116,6 +137,11 @@ impl State {
     /// Why nothing more can come for this receive.
     #[inline(always)]
     fn refusal(&mut self, receive: RequestId) -> Option<Error> {
+        if self.has_had_failure { self.find_refusal(receive) } else { None }
+    }
+
+    #[cold]
+    fn find_refusal(&mut self, receive: RequestId) -> Option<Error> {
         if let ban @ Some(_) = self.ban_on(receive) {
             return ban;
         }
@@ -202,6 +228,7 @@ impl State {
         }
     }
 
+    #[inline]
     pub fn take_unexpected(&mut self, index: u32) -> Message {
         let message = self.unexpected.remove(index);
         if !self.throttled.is_empty() && self.unexpected.cost() <= self.eager_budget / 2 {

@@ -8,7 +8,7 @@ use slab::Slab;
 use super::Form;
 use super::queues::Queues;
 use crate::Error;
-use crate::message::{MatchHeader, Pattern};
+use crate::message::{Envelope, MatchHeader, Pattern};
 use crate::request::RequestId;
 
 const SHORT: usize = 16;
@@ -79,6 +79,8 @@ impl Message {
 #[derive(Default)]
 pub struct UnexpectedQueue {
     messages: Slab<Message>,
+    /// The only message, which is then in no table. Mostly it is received before another comes.
+    lone: Option<u32>,
     exact: Queues,
     /// Built when a pattern of that form first asks, so that other programs never pay for it.
     wild: [Option<Queues>; 3],
@@ -91,7 +93,7 @@ pub struct UnexpectedQueue {
 impl UnexpectedQueue {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.exact.is_empty()
+        self.messages.is_empty()
     }
 
     pub fn len(&self) -> usize {
@@ -99,7 +101,11 @@ impl UnexpectedQueue {
     }
 
     /// The memory that the messages take, with the tables by which they are found.
+    #[inline]
     pub fn cost(&self) -> usize {
+        if self.lone.is_some() {
+            return self.cost;
+        }
         let tables = std::iter::once(&self.exact).chain(self.wild.iter().flatten());
         self.cost + tables.map(|queues| queues.cost(self.len())).sum::<usize>()
     }
@@ -111,8 +117,8 @@ impl UnexpectedQueue {
         self.arrivals
     }
 
+    #[inline]
     pub fn insert(&mut self, message: Message) {
-        let (envelope, arrival) = (message.header.envelope, message.arrival);
         self.cost += message.cost();
         let send = message.send.map(|send| (message.from, send));
         let index =
@@ -120,6 +126,17 @@ impl UnexpectedQueue {
         if let (Some(by_send), Some(send)) = (&mut self.by_send, send) {
             by_send.insert(send, index);
         }
+        if self.len() == 1 {
+            self.lone = Some(index);
+        } else {
+            self.lone.take().into_iter().chain([index]).for_each(|index| self.enter(index));
+        }
+    }
+
+    /// Puts a message into the tables.
+    #[inline(never)]
+    fn enter(&mut self, index: u32) {
+        let &Message { header: MatchHeader { envelope, .. }, arrival, .. } = self.get(index);
         let wild = Form::WILD.into_iter().zip(&mut self.wild);
         let wild = wild.filter_map(|(form, queues)| Some((form, queues.as_mut()?)));
         for (form, queues) in std::iter::once((Form::EXACT, &mut self.exact)).chain(wild) {
@@ -150,19 +167,25 @@ impl UnexpectedQueue {
 
     #[inline(never)]
     fn look_up(&mut self, pattern: &Pattern) -> Option<u32> {
+        if let Some(lone) = self.lone {
+            return pattern.accepts(&self.get(lone).header.envelope).then_some(lone);
+        }
         let (form, key) = Form::of(pattern);
         self.queues(form).first(&key)
     }
 
     /// The next message with the same envelope.
     pub fn next_alike(&self, index: u32) -> Option<u32> {
-        self.exact.after(index)
+        self.lone.is_none().then(|| self.exact.after(index))?
     }
 
     pub fn find_all(&mut self, pattern: &Pattern) -> Vec<u32> {
-        let Some(first) = self.find(pattern) else { return Vec::new() };
+        let first = self.find(pattern);
+        if first.is_none() || self.lone.is_some() {
+            return Vec::from_iter(first);
+        }
         let queues = self.queues(Form::of(pattern).0);
-        std::iter::successors(Some(first), |&index| queues.after(index)).collect()
+        std::iter::successors(first, |&index| queues.after(index)).collect()
     }
 
     fn queues(&mut self, form: Form) -> &mut Queues {
@@ -184,23 +207,31 @@ impl UnexpectedQueue {
         &self.messages[index as usize]
     }
 
+    #[inline]
     pub fn remove(&mut self, index: u32) -> Message {
         let message = self.messages.remove(index as usize);
         if let (Some(by_send), Some(send)) = (&mut self.by_send, message.send) {
             by_send.remove(&(message.from, send));
         }
-        let envelope = &message.header.envelope;
         self.cost -= message.cost();
-        self.exact.remove(envelope, index);
+        if self.lone.take().is_none() {
+            self.strike(index, message.header.envelope);
+        }
+        message
+    }
+
+    /// Takes a message out of the tables.
+    #[inline(never)]
+    fn strike(&mut self, index: u32, envelope: Envelope) {
+        self.exact.remove(&envelope, index);
         for (form, queues) in Form::WILD.into_iter().zip(&mut self.wild) {
             if let Some(queues) = queues {
-                queues.remove(&form.key(envelope), index);
+                queues.remove(&form.key(&envelope), index);
             }
         }
         if self.is_empty() && self.messages.capacity() > FLOOD {
             *self = Self { arrivals: self.arrivals, ..Self::default() };
         }
-        message
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u32, &Message)> {

@@ -142,7 +142,8 @@ fn a_watch_ends_even_if_its_nudge_never_leaves_the_sender() {
     let cluster = Cluster::new(2, Conditions::drawn(1, 8));
     let (context, source) = (Context::new(1, Lane::Collective), Some((1, Peer(1))));
     let pattern = Pattern { context, source, tag: Some(0) };
-    let watch = cluster.endpoint(0).start_watch(Incoming::new(pattern, &Buffer::EMPTY), &WORD, 0);
+    let nothing = Buffer::EMPTY;
+    let watch = cluster.endpoint(0).start_watch(Incoming::new(pattern, &nothing), &WORD, 0, true);
     cluster.settle();
     assert!(!cluster.endpoint(0).is_done(watch));
     WORD.store(1, Relaxed);

@@ -36,6 +36,7 @@ enum Spacing {
 }
 
 impl Rooted {
+    #[inline(always)]
     fn new(
         call: &Call,
         comm: &Communicator,
@@ -57,11 +58,13 @@ impl Rooted {
         Ok(Self { own, all, root, own_type, all_type })
     }
 
+    #[inline(always)]
     fn gather(self, call: &Call, comm: CommHandle, launch: Launch) -> Result<()> {
         let Self { own: send, all: recv, root, own_type, all_type } = self;
         launch.submit(call, comm.get()?, [own_type, all_type], Gather { send, recv, root })
     }
 
+    #[inline(always)]
     fn scatter(self, call: &Call, comm: CommHandle, launch: Launch) -> Result<()> {
         let Self { own: recv, all: send, root, own_type, all_type } = self;
         launch.submit(call, comm.get()?, [all_type, own_type], Scatter { send, recv, root })

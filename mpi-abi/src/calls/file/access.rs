@@ -20,13 +20,13 @@ fn items(buf: Elements) -> Result<Items> {
 }
 
 /// An access that failed counts as having moved nothing.
-fn report(call: &Call, status: StatusArg, moved: Result<usize>) -> Result<()> {
-    status.fill(call.abi, &Status::of_bytes(*moved.as_ref().unwrap_or(&0)));
+fn report(status: StatusArg, moved: Result<usize>) -> Result<()> {
+    status.fill(&Status::of_bytes(*moved.as_ref().unwrap_or(&0)));
     moved.map(drop)
 }
 
 pub fn file_access(
-    call: &Call,
+    _: &Call,
     fh: FileHandle,
     buf: Elements,
     status: StatusArg,
@@ -39,7 +39,7 @@ pub fn file_access(
         Alone => file.access(access),
         Together => file.access_all(access),
     };
-    report(call, status, moved)
+    report(status, moved)
 }
 
 pub fn file_access_at(
@@ -105,11 +105,11 @@ pub fn file_begin_at(
 }
 
 pub fn file_end(
-    call: &Call,
+    _: &Call,
     fh: FileHandle,
     _: Address,
     status: StatusArg,
     direction: Direction,
 ) -> Result<()> {
-    report(call, status, fh.get()?.end(direction))
+    report(status, fh.get()?.end(direction))
 }

@@ -37,7 +37,7 @@ fn received(
     datatype: DatatypeHandle,
     status: StatusArg,
 ) -> Result<()> {
-    status.fill(call.abi, &outcome);
+    status.fill(&outcome);
     profile::ended(call, &outcome, true);
     if !datatype.is_predefined()
         && let Ok(datatype) = datatype.get()

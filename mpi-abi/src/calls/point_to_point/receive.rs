@@ -61,7 +61,7 @@ pub fn probe(
     comm: CommHandle,
     status: StatusArg,
 ) -> Result<()> {
-    status.fill(call.abi, &comm.get()?.probe(call.abi.party(source), call.abi.tag(tag))?);
+    status.fill(&comm.get()?.probe(call.abi.party(source), call.abi.tag(tag))?);
     Ok(())
 }
 
@@ -74,7 +74,7 @@ pub fn iprobe(
     status: StatusArg,
 ) -> Result<()> {
     let found = comm.get()?.try_probe(call.abi.party(source), call.abi.tag(tag))?;
-    flag.set(found.inspect(|found| status.fill(call.abi, found)).is_some());
+    flag.set(found.inspect(|found| status.fill(found)).is_some());
     Ok(())
 }
 
@@ -84,7 +84,7 @@ fn hand_over(
     message: MessageOut,
     status: StatusArg,
 ) -> Result<()> {
-    status.fill(call.abi, &outcome);
+    status.fill(&outcome);
     message.set(match found {
         Some(message) => Handle::insert(Message { message, owner: call.subject() })?,
         None => MessageHandle::NO_PROC,

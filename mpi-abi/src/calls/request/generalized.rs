@@ -32,7 +32,7 @@ impl Generalized {
         if status.is_ignored() {
             return StatusArg::with_scratch(call.abi, |scratch| self.query(call, scratch));
         }
-        status.fill(call.abi, &Status::EMPTY);
+        status.fill(&Status::EMPTY);
         self.invoke(call, "query", self.query, Some(Word::Address(status.pointer() as usize)))
     }
 

@@ -9,6 +9,7 @@ use candor_core::{Endpoint, Status};
 
 use self::generalized::Generalized;
 use crate::prelude::*;
+use crate::process::GUARD;
 use crate::{check, process, profile};
 
 #[inline]
@@ -22,22 +23,45 @@ fn active(request: RequestHandle) -> Result<Option<&'static raw::Request>> {
     Ok(request.get_optional()?.map(|it| &it.operation).filter(|operation| operation.is_active()))
 }
 
-#[inline(always)]
 fn report(call: &Call, outcome: Result<Status>, status: StatusArg) -> Result<()> {
     let outcome = outcome?;
-    status.fill(call.abi, &outcome);
+    status.fill(&outcome);
     profile::ended(call, &outcome, false);
     outcome.verify(|| None)
 }
 
 #[inline(always)]
 pub fn wait(call: &Call, request: RequestOut, status: StatusArg) -> Result<()> {
+    if wait_plainly(request, status) {
+        return Ok(());
+    }
+    wait_fully(call, request.by_fields(), status)
+}
+
+/// Completes a request that simply succeeds, and says whether it has. Any other stays as it is.
+#[inline(always)]
+fn wait_plainly(request: RequestOut, status: StatusArg) -> bool {
     let handle = request.handle();
     if handle.is_null() {
         status.set_empty();
-        return Ok(());
+        return true;
     }
-    let operation = handle.operation(call)?;
+    match handle.find().map(|it| &it.operation).filter(|_| !check::is_on() && !GUARD.is_profiled())
+    {
+        None => false,
+        Some(raw::Request::Other(operation)) => {
+            operation.wait_plainly(endpoint()).map(|it| status.fill(&it)).is_some()
+        }
+        Some(operation) => {
+            operation.wait_plainly(endpoint()).map(|it| status.fill(&it)).is_some()
+                && request.take().is_ok()
+        }
+    }
+}
+
+#[inline(never)]
+fn wait_fully(call: &Call, request: RequestOut, status: StatusArg) -> Result<()> {
+    let operation = request.handle().operation(call)?;
     // A generalized request has no buffers, and its callbacks need the call itself.
     if check::is_on() && operation.as_kind::<Generalized>().is_none() {
         return check::requests::complete(call.clone(), request, status);
@@ -45,23 +69,7 @@ pub fn wait(call: &Call, request: RequestOut, status: StatusArg) -> Result<()> {
     complete(call, request, operation, status)
 }
 
-#[inline(always)]
 pub(crate) fn complete(
-    call: &Call,
-    request: RequestOut,
-    operation: &raw::Request,
-    status: StatusArg,
-) -> Result<()> {
-    if let raw::Request::Other(_) = operation {
-        return wait_for_other(call, request, operation, status);
-    }
-    let outcome = operation.wait(endpoint());
-    request.take()?;
-    report(call, outcome, status)
-}
-
-#[inline(never)]
-fn wait_for_other(
     call: &Call,
     request: RequestOut,
     operation: &raw::Request,
@@ -94,7 +102,7 @@ fn look(call: &Call, request: RequestHandle, status: StatusArg) -> Result<()> {
     }
     match operation.as_kind::<Generalized>() {
         Some(user) => user.query(call, status),
-        None => operation.peek(endpoint()).inspect(|it| status.fill(call.abi, it))?.verify(|| None),
+        None => operation.peek(endpoint()).inspect(|it| status.fill(it))?.verify(|| None),
     }
 }
 
@@ -132,6 +140,7 @@ pub fn request_get_status(
     look(call, request, status).inspect_err(|error| retract(flag, error))
 }
 
+#[inline(always)]
 pub fn start(call: &Call, request: RequestOut) -> Result<()> {
     profile::started(request.handle());
     let operation = request.handle().operation(call)?;

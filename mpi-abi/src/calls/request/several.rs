@@ -1,6 +1,6 @@
 //! Calls on arrays of requests.
 
-use super::{active, endpoint, idle, look, retract, start, wait};
+use super::{active, endpoint, idle, look, retract, start, wait, wait_plainly};
 use crate::errors::Subject;
 use crate::prelude::*;
 use crate::process;
@@ -42,7 +42,7 @@ fn search<T: PartialEq>(
 }
 
 /// Collects the requests with these indices into consecutive statuses.
-#[inline(always)]
+#[inline(never)]
 fn collect_each(
     call: &Call,
     requests: &Requests,
@@ -159,16 +159,18 @@ pub fn waitall(
 ) -> Result<()> {
     let requests = requests(count, array_of_requests)?;
     if process::runtime().settings().outlives_ranks() {
-        return wait_until_loss(call, requests, array_of_statuses);
+        return wait_until_loss(call, requests.by_fields(), array_of_statuses.skip(0));
     }
-    collect_each(
-        call,
-        &requests,
-        0..requests.len(),
-        array_of_statuses,
-        #[inline(always)]
-        |call: &Call, request, status| wait(call, request, status),
-    )
+    array_of_statuses.check(requests.len())?;
+    for index in 0..requests.len() {
+        let status = array_of_statuses.at(index);
+        if !wait_plainly(requests.at(index), status) {
+            let (rest, statuses) = (index..requests.len(), array_of_statuses.skip(index));
+            return collect_each(call, &requests.by_fields(), rest, statuses, wait);
+        }
+        status.error().set(0);
+    }
+    Ok(())
 }
 
 /// What is left may never complete until this rank has revoked the communicator, so the call returns
