@@ -8,6 +8,7 @@
  *   DOUBLE_PROVIDER=cxi      a registration is bound and enabled, peers use offsets, and the domain needs a key
  *   DOUBLE_FAULT=silent      frames vanish
  *   DOUBLE_FAULT=reads       remote reads fail
+ *   DOUBLE_FAULT=receive     the first long frame is lost, and its receive fails
  *   DOUBLE_FAULT=no_rma      the provider has only messages
  *   double_registrations()   counts the registrations so far
  */
@@ -130,7 +131,9 @@ static ssize_t read_queue(struct fid_cq *cq, void *entries, size_t most) {
     for (ssize_t len; receive_count; receive_count--) {
         Receive *it = &receives[receive_count - 1];
         if ((len = recv(own, it->room.iov_base, it->room.iov_len, MSG_DONTWAIT)) < 0) break;
-        complete(it->context, len);
+        static bool has_lost_one;
+        if (is("DOUBLE_FAULT", "receive") && len > 1000 && !has_lost_one) has_lost_one = true, failed[failed_count++] = it->context;
+        else complete(it->context, len);
     }
     if (failed_count) return -FI_EAVAIL;
     size_t count = 0;

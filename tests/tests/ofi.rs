@@ -82,6 +82,10 @@ fn the_rules_of_efa_and_slingshot_are_kept() {
         "efa on efa_0-rdm",
         "remote not ready",
     ]);
+    let soon = format!("{ONLY_OFI} --mca btl_ofi_timeout 1");
+    run(&mut program.launch(&soon, ("efa", "receive"), &[]))
+        .assert_failed()
+        .assert_says(&["can no longer reach each other", "its frame is lost"]);
 }
 
 #[test]

@@ -43,6 +43,12 @@ impl<R> Default for Regions<R> {
 }
 
 impl<R> Regions<R> {
+    /// How often it is pinned, or will be once this adapter has it too.
+    pub fn count_with(&self, registrar: Option<&str>) -> usize {
+        self.0.len()
+            + usize::from(registrar.is_some_and(|it| self.0.iter().all(|(name, _)| name != it)))
+    }
+
     pub fn of(
         &mut self,
         registrar: &impl Registrar<Region = R>,

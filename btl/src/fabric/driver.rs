@@ -115,7 +115,7 @@ pub(crate) trait Driver: Send + Sized {
     fn is_mid_transfer(link: &Self::Link) -> bool;
 
     /// Ends the peer's link and its set-up. On return no adapter touches memory for it.
-    fn halt(&mut self, peer: Peer);
+    fn halt(&mut self, peer: Peer, loss: Option<&Loss>);
 
     /// As [`Transport::arm`].
     fn before_sleep(&mut self, sleep: &mut Sleep);
@@ -179,13 +179,14 @@ pub(crate) trait Driver: Send + Sized {
     }
 
     fn lose(&mut self, peer: Peer, why: Loss) {
-        self.leave(peer, State::Ended);
+        self.halt(peer, Some(&why));
+        self.common_mut().peers[peer].state = State::Ended;
         self.common_mut().peers.losses.push((peer, why));
     }
 
     /// Has no more to do with the peer through this fabric.
     fn leave(&mut self, peer: Peer, state: State) {
-        self.halt(peer);
+        self.halt(peer, None);
         self.common_mut().peers[peer].state = state;
     }
 }

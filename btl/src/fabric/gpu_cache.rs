@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::Span;
 use crate::accelerator::{Allocation, Device};
@@ -15,6 +15,8 @@ use crate::accelerator::{Allocation, Device};
 const MOST_CACHED: usize = 4096;
 /// Asking the driver about every allocation takes at most one part in so many of the time.
 const CHECKING_SHARE: u32 = 100;
+/// One check may have waited for seconds behind `cudaFree`.
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct GpuCache<R> {
     /// By id.
@@ -70,7 +72,7 @@ impl<R> GpuCache<R> {
         if now >= self.check_from {
             self.cached
                 .retain(|_, it| it.gpu.allocation(it.allocation.start) == Some(it.allocation));
-            self.check_from = now + now.elapsed() * CHECKING_SHARE;
+            self.check_from = now + LONGEST_PAUSE.min(now.elapsed() * CHECKING_SHARE);
         }
     }
 }

@@ -36,6 +36,11 @@ struct Entry<R> {
     used: Instant,
 }
 
+/// Half of a limit is left to sends, and to memory that the library has handed out.
+fn most_bytes(budget: &Budget) -> usize {
+    MOST_BYTES.min(budget.whole / 2)
+}
+
 impl<R> Recent<R> {
     pub fn new(hooks: Hooks) -> Self {
         let (unmappings, seen, entries, bytes) = Default::default();
@@ -55,7 +60,12 @@ impl<R> Recent<R> {
         let (start, end) = known.or_else(|| self.admit(addresses, budget))?;
         let entry = self.entries.get_mut(&(start, end))?;
         entry.used = Instant::now();
-        entry.regions.as_mut()?.of(registrar, start..end, RemoteAccess::Read, budget)
+        let regions = entry.regions.as_mut()?;
+        // Each further adapter pins the memory again.
+        if regions.count_with(Some(registrar.name())) > regions.count_with(None).max(1) {
+            self.bytes = Some(self.bytes + end - start).filter(|&it| it <= most_bytes(budget))?;
+        }
+        regions.of(registrar, start..end, RemoteAccess::Read, budget)
     }
 
     fn admit(&mut self, addresses: Range<usize>, budget: &Budget) -> Option<(usize, usize)> {
@@ -64,8 +74,7 @@ impl<R> Recent<R> {
             self.seen.clear();
         }
         (!self.seen.insert(key)).then_some(())?;
-        // Half of a limit is left to sends, and to memory that the library has handed out.
-        let most = MOST_BYTES.min(budget.whole / 2);
+        let most = most_bytes(budget);
         let is_full = |this: &Self| this.entries.len() == MOST_ENTRIES || this.bytes + len > most;
         if is_full(self) {
             self.keep(|_, entry| now < entry.used + STALE_AFTER);
@@ -93,6 +102,7 @@ impl<R> Recent<R> {
 
     fn keep(&mut self, is_kept: impl Fn((usize, usize), &Entry<R>) -> bool) {
         self.entries.retain(|&key, entry| is_kept(key, entry));
-        self.bytes = self.entries.keys().map(|(start, end)| end - start).sum();
+        let count = |it: &Entry<R>| it.regions.as_ref().map_or(1, |it| it.count_with(None).max(1));
+        self.bytes = self.entries.iter().map(|((start, end), it)| (end - start) * count(it)).sum();
     }
 }

@@ -5,14 +5,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use candor_base::sys::{complain, exit_now};
+
 use super::endpoint::Region;
 use super::link::Link;
 use super::setup::Message;
 use super::{Ofi, ffi};
+use crate::LossKind::{BadPacket, LinkFailed};
 use crate::fabric::{Common, Driver, Transfer};
 use crate::{
-    Body, Capabilities, Packet, Peer, Postponed, Registration, Remote, Rma, Sent, Sink, Sleep,
-    Span, Started,
+    Body, Capabilities, Loss, Packet, Peer, Postponed, Registration, Remote, Rma, Sent, Sink,
+    Sleep, Span, Started,
 };
 
 /// Providers resend and connect only while they are polled, and no descriptor says when that is due.
@@ -74,7 +77,7 @@ impl Driver for Ofi {
 
     fn tidy(&mut self, now: Instant, _: bool) {
         self.port.iter_mut().for_each(|port| port.gpus.forget_freed());
-        self.report_failed_receive(now);
+        self.find_lost_frames(now);
     }
 
     fn abilities(&self, is_open: bool) -> Capabilities {
@@ -137,17 +140,27 @@ impl Driver for Ofi {
         link.is_mid_transfer()
     }
 
-    /// One peer's operations cannot be stopped without closing the endpoint. A provider that does not
-    /// end them in time is waiting for a peer that no longer answers, and so writes nothing more.
-    fn halt(&mut self, peer: Peer) {
+    /// One peer's operations cannot be stopped without closing the endpoint. If the provider does not
+    /// end them in time, it waits for a peer that is silent. One that is alive could still answer a
+    /// get, into memory that the program has had back, so then the process cannot go on.
+    fn halt(&mut self, peer: Peer, loss: Option<&Loss>) {
         self.proofs.remove(&peer);
         let Some((link, port)) = self.common.peers[peer].link.take().zip(self.port.as_mut()) else {
             return;
         };
-        let start = *self.last_end.insert(Instant::now());
+        let start = Instant::now();
         if link.has_transfers() {
             while port.has_pieces_with(peer) && start.elapsed() < DRAINING && port.poll().is_ok() {
                 std::thread::sleep(Duration::from_micros(50));
+            }
+            if let Some(Loss { kind: LinkFailed | BadPacket, sentence }) = loss
+                && port.has_pieces_with(peer)
+            {
+                let me = self.common.peers.me;
+                complain(&format!(
+                    "{sentence}. {me} ends, since libfabric cannot stop a transfer that is under way"
+                ));
+                exit_now(1);
             }
             port.abandon(peer);
         }

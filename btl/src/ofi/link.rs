@@ -136,7 +136,12 @@ impl Link {
     /// Whether the peer has finished, and all its frames are here.
     #[inline]
     pub fn has_departed(&self) -> bool {
-        self.last.is_some_and(|last| self.received.wrapping_sub(last) as i32 >= 0)
+        self.last.is_some_and(|last| self.has_received(last))
+    }
+
+    #[inline]
+    pub fn has_received(&self, frames: u32) -> bool {
+        self.received.wrapping_sub(frames) as i32 >= 0
     }
 
     pub fn has_transfers(&self) -> bool {

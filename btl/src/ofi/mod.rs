@@ -95,9 +95,11 @@ pub(crate) struct Ofi {
     /// Something has been posted or has completed since the last sleep, and when that was last so.
     is_active: bool,
     last_active: Instant,
-    /// When a receive failed and why, and when a link last ended, which may explain that.
-    failed_receive: Option<(Instant, String)>,
-    last_end: Option<Instant>,
+    /// Why a receive last failed, and whether the peers have yet to be asked about it.
+    failed_receive: String,
+    must_count: bool,
+    /// Their answers: the frames that each has sent, and when those must be here.
+    counts: Vec<(Peer, u32, Instant)>,
 }
 
 impl Ofi {
@@ -128,8 +130,9 @@ impl Ofi {
             is_armed: false,
             is_active: false,
             last_active: Instant::now(),
-            failed_receive: None,
-            last_end: None,
+            failed_receive: String::new(),
+            must_count: false,
+            counts: Vec::new(),
         })
     }
 

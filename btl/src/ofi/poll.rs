@@ -2,20 +2,16 @@
 
 #![forbid(unsafe_code)]
 
-use std::time::{Duration, Instant};
-
-use candor_base::sys::complain;
+use std::time::Instant;
 
 use super::Ofi;
 use super::endpoint::Completion;
 use super::port::Work;
+use super::setup::Message;
 use crate::LossKind::{BadPacket, LinkFailed};
 use crate::fabric::frame::Head;
-use crate::fabric::{Driver, State, is_first_to_speak};
+use crate::fabric::{Driver, State};
 use crate::{Peer, Sink};
-
-/// The end of a link explains a failed receive if the two are no further apart than this.
-const COINCIDENCE: Duration = Duration::from_secs(2);
 
 impl Ofi {
     #[inline]
@@ -47,7 +43,7 @@ impl Ofi {
                     Ok(len) => {
                         self.receive(buffer.first(len.min(buffer.span.size())).span.bytes(), sink)
                     }
-                    Err(why) => _ = self.failed_receive.get_or_insert((Instant::now(), why)),
+                    Err(why) => (self.failed_receive, self.must_count) = (why, true),
                 }
             }
             Work::Send(peer, _) | Work::Piece(peer, _) => {
@@ -77,21 +73,21 @@ impl Ofi {
         }
     }
 
-    /// Nothing says whose frame it was, and its sender's operation may have completed long before.
-    /// It is harmless if that peer has died, so it is no ground to end the job.
-    pub(super) fn report_failed_receive(&mut self, now: Instant) {
-        let peers = &self.common.peers;
-        if let Some((time, why)) =
-            self.failed_receive.take_if(|(time, _)| now > *time + COINCIDENCE)
-            && self.last_end.is_none_or(|end| end + COINCIDENCE < time)
-            && is_first_to_speak(peers.me.job, "receive")
-        {
-            complain(&format!(
-                "warning: {} on {} has lost a frame, so a message may never arrive: {why}; `mpirun \
-                 --doctor` tries the fabric, and `--mca btl ^ofi` does without it",
-                peers.me,
-                peers.own_host()
-            ));
+    /// Nothing says whose frame a failed receive has lost, and it is harmless if that peer has died.
+    /// So every peer is asked how many it has sent, and a link fails if those do not all come.
+    pub(super) fn find_lost_frames(&mut self, now: Instant) {
+        if std::mem::take(&mut self.must_count) {
+            let peers = &self.common.peers;
+            for peer in Vec::from_iter(peers.all().filter(|&peer| peers.is_open(peer))) {
+                self.tell(peer, &Message::Count);
+            }
+        }
+        for (peer, frames, _) in Vec::from_iter(self.counts.extract_if(.., |it| it.2 <= now)) {
+            let why =
+                format!("a receive has failed, and its frame is lost: {}", self.failed_receive);
+            self.with(peer, |link, _| {
+                (!link.has_received(frames)).then(|| link.fail(LinkFailed, why))
+            });
         }
     }
 

@@ -42,6 +42,9 @@ wire! {
         Leaving { frames: u32 },
         /// They have all come.
         Farewell,
+        /// A receive has failed, so the sender asks how many frames it should have had.
+        Count,
+        Counted { frames: u32 },
     }
 }
 
@@ -97,6 +100,14 @@ impl Ofi {
                 if self.with(peer, |link, _| link.last = Some(frames)).is_some() => {}
             Message::Leaving { .. } => self.bid_farewell(peer),
             Message::Farewell => self.leave(peer, State::Ended),
+            Message::Count => {
+                if let Some(frames) = self.with(peer, |link, _| link.frames()) {
+                    self.tell(peer, &Message::Counted { frames });
+                }
+            }
+            Message::Counted { frames } => self
+                .counts
+                .extend(now.checked_add(self.config.timeout).map(|due| (peer, frames, due))),
             // The leader has had the follower's answer, so a failure comes too late for TCP.
             Message::Refuse { why } if state == State::Open => {
                 self.fail(peer, LinkFailed.because(why))

@@ -111,6 +111,10 @@ impl Verbs {
             },
             SetupMessage::Refuse { why } => {
                 let why = format!("on {}, {why}", peers[peer].host);
+                // That the peer wants no further lane says nothing of the route.
+                if peers.is_open(peer) {
+                    self.drop_attempt(peer);
+                }
                 self.fail_attempt(peer, why);
             }
             SetupMessage::Widen => self.widen(peer),
@@ -120,7 +124,7 @@ impl Verbs {
                     self.tell(peer, &message);
                 }
                 // Only now would the peer give a window's keys for all lanes.
-                self.with(peer, |link, _| (lanes > 1).then(|| link.windows.clear()));
+                self.with(peer, |link, _| (lanes > 1).then(|| link.renew_keys()));
             }
         }
     }

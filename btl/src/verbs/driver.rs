@@ -118,7 +118,7 @@ impl Driver for Verbs {
         link.is_mid_transfer()
     }
 
-    fn halt(&mut self, peer: Peer) {
+    fn halt(&mut self, peer: Peer, _: Option<&crate::Loss>) {
         self.halt_lanes(peer, 0);
         self.setups.remove(&peer);
     }

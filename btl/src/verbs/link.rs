@@ -176,6 +176,11 @@ impl Link {
         place
     }
 
+    /// The old keys serve until the new ones have come.
+    pub fn renew_keys(&mut self) {
+        self.windows.keys().for_each(|&it| self.lanes[0].owe(Tag::KeyWanted, [it, 0, 0, 0]));
+    }
+
     /// The lane's request with this id has succeeded.
     #[inline]
     pub fn complete(&mut self, lane: usize, id: u64, rail: &mut Rail, sink: &mut dyn Sink) {

@@ -61,6 +61,8 @@ pub struct Connection {
     pub fault: Option<Fault>,
     pub is_proven: bool,
     pub has_departed: bool,
+    /// Our goodbye has been posted. No completion would follow a later frame, and none is needed.
+    is_closed: bool,
     /// Our number in the peer's table.
     sender: u32,
     probe: RemoteAddress,
@@ -94,6 +96,7 @@ impl Connection {
             fault: None,
             is_proven: false,
             has_departed: false,
+            is_closed: false,
             sender: 0,
             probe: RemoteAddress::default(),
             credits: 0,
@@ -199,7 +202,13 @@ impl Connection {
     }
 
     fn post_words(&mut self, rail: &mut Rail, tag: Tag, words: &[u64]) -> bool {
-        self.post_frame(rail, tag, 0, 8 * words.len(), |into| put_words(into, words))
+        if self.is_closed {
+            self.freed = 0;
+            return true;
+        }
+        let has_left = self.post_frame(rail, tag, 0, 8 * words.len(), |it| put_words(it, words));
+        self.is_closed = has_left && tag == Tag::Goodbye;
+        has_left
     }
 
     /// Sends a frame with `len` bytes after its head, if there is room for it.
