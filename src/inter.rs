@@ -94,6 +94,8 @@ impl Communicator {
     /// }
     /// # Ok(()) });
     /// ```
+    ///
+    /// Of `command`, only the program, the arguments, the directory and added variables count.
     #[track_caller]
     pub fn spawn(
         &self,

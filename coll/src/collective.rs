@@ -2,7 +2,7 @@
 
 use std::future::Future;
 
-use candor_pml::{Buffer, Result, error};
+use candor_pml::{Buffer, RequestId, Result, error};
 
 use crate::shared::{Shared, Turn};
 use crate::waiting::{apart, either_way};
@@ -64,6 +64,9 @@ impl Root {
 }
 
 /// Calls that have a `tenancy` may come to use an arena. All ranks must pass the same.
+///
+/// A task touches no buffer until the requests in `after` are over. It waits for them only once it has
+/// its turn in the arena, or later calls could overtake it on some ranks and not on others.
 #[either_way]
 #[inline(always)]
 pub async fn perform<C: Channel>(
@@ -71,13 +74,18 @@ pub async fn perform<C: Channel>(
     tenancy: Option<&Tenancy>,
     collective: &impl Collective,
     label: Label,
+    after: &[RequestId],
 ) -> Result<()> {
     let terms = collective.terms(channel.roster()).labelled(label);
     let _callbacks =
         (!C::BLOCKS && terms.has_user_operator()).then(|| channel.endpoint().expect_callbacks());
     if channel.roster().remote_size() > 0 {
         let team = Team::new(channel, &terms, None);
-        return apart(channel, || async { collective.between(&team, &team.remote()).await }).await;
+        let between = || async {
+            await_each(channel, after).await?;
+            collective.between(&team, &team.remote()).await
+        };
+        return apart(channel, between).await;
     }
     let turn = match tenancy {
         Some(tenancy) => tenancy.admit(channel).await?,
@@ -90,9 +98,20 @@ pub async fn perform<C: Channel>(
     if let Some(host) = host {
         outcome = host.enter().await;
     }
+    if !after.is_empty() {
+        outcome = outcome.and(apart(channel, || await_each(channel, after)).await);
+    }
     if outcome.is_ok() {
         outcome = collective.within(&team).await;
     }
     host.iter().for_each(|host| host.leave(outcome.as_ref().err()));
+    outcome
+}
+
+async fn await_each(channel: &impl Channel, requests: &[RequestId]) -> Result<()> {
+    let mut outcome = Ok(());
+    for &request in requests {
+        outcome = outcome.and(channel.endpoint().finished(request).await.map(drop));
+    }
     outcome
 }

@@ -106,6 +106,8 @@ pub(crate) fn explain(
         ("the operator", Class::NotSame)
     } else if mine.representation != theirs.representation || types_differ {
         ("the datatype", Class::NotSame)
+    } else if mine.is_arrival != theirs.is_arrival && mine.bytes == theirs.bytes {
+        ("the form, since a blocking collective never matches a nonblocking one", Class::NotSame)
     } else if terms.sizes.is_some() {
         ("recvcounts", by_size)
     } else {

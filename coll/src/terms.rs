@@ -38,6 +38,7 @@ named_enum! {
         File "a collective call on a file",
         Fence "MPI_Win_fence",
         WindowEnd "MPI_Win_free",
+        Arrival "the barrier with which `mpirun --check` begins a blocking call",
     }
 }
 
@@ -209,7 +210,9 @@ fn field(call: u64, from: u32, to: u32) -> usize {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Decoded {
     pub kind: Option<Kind>,
+    /// An [arrival](Purpose::Arrival) counts as the program's call.
     pub purpose: Purpose,
+    pub is_arrival: bool,
     pub operator: Option<&'static str>,
     pub representation: usize,
     pub element: Option<Primitive>,
@@ -227,9 +230,11 @@ impl From<Signature> for Decoded {
         let rooted = matches!(kind, Some(Bcast | Gather | Gatherv | Scatter | Scatterv | Reduce));
         let name = |code| Predefined::ALL.get(code).map(|operator: &Predefined| operator.name());
         let operator = field(OPERATOR, REPRESENTATION).checked_sub(1);
+        let purpose = Purpose::ALL.get(field(PURPOSE, OPERATOR)).copied();
         Self {
             kind,
-            purpose: *Purpose::ALL.get(field(PURPOSE, OPERATOR)).unwrap_or(&Purpose::Program),
+            purpose: purpose.filter(|&it| it != Purpose::Arrival).unwrap_or(Purpose::Program),
+            is_arrival: purpose == Some(Purpose::Arrival),
             operator: operator.map(|code| name(code).unwrap_or("a user-defined operator")),
             representation: field(REPRESENTATION, SIZED),
             element: element.and_then(|it| Primitive::ALL.get(it as usize).copied()),

@@ -58,8 +58,8 @@ impl<const BLOCKS: bool> Steps<BLOCKS> {
         if BLOCKS {
             return facade::run(among, collective, label);
         }
-        let turn = self.reserved.take().unwrap_or_else(|| facade::reserve(among));
-        self.reserved = matches!(follows, Follows::Data).then(|| facade::reserve(among));
+        let turn = self.reserved.take().unwrap_or_else(|| facade::reserve(among, true));
+        self.reserved = matches!(follows, Follows::Data).then(|| facade::reserve(among, false));
         facade::run_in_turn(turn, collective, label).await
     }
 
@@ -132,7 +132,7 @@ impl Communicator {
     pub fn ibarrier(&self) -> Result<Request<()>> {
         let call = call!("MPI_Ibarrier");
         call.run(|| {
-            let turn = facade::reserve(self.raw());
+            let turn = facade::reserve(self.raw(), true);
             request::spawn(call, facade::run_in_turn(turn, Barrier, label::<u8>()))
         })
     }

@@ -11,7 +11,7 @@ use crate::{communicator::Communicator, error::Result, ragged::Ragged, request::
 
 /// # From one rank, and to one
 ///
-/// What only the root needs, the others may leave empty.
+/// A buffer that only the root reads or fills may be empty elsewhere. That of a broadcast is not one.
 impl Communicator {
     /// Overwrites `data` with the root's. All must have the same length.
     ///

@@ -142,4 +142,5 @@ macro_rules! recent_calls {
 recent_calls! {
     cuCtxGetId(context: ContextHandle, id: &mut u64);
     cuCtxRecordEvent(context: ContextHandle, event: EventHandle);
+    cuThreadExchangeStreamCaptureMode(mode: &mut u32);
 }

@@ -179,9 +179,14 @@ fn identify(handle: ContextHandle) -> Result<u64> {
     Ok(id)
 }
 
+/// In any but the relaxed mode, a query of our event would spoil a graph that the program is capturing.
 fn within<R>(handle: ContextHandle, work: impl FnOnce() -> Result<R>) -> Result<R> {
+    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
     calls::cuCtxPushCurrent_v2(handle)?;
-    let (outcome, popped) = (work(), calls::cuCtxPopCurrent_v2());
+    let is_relaxed = matches!(calls::cuThreadExchangeStreamCaptureMode(&mut mode), Some(Ok(())));
+    let outcome = work();
+    is_relaxed.then(|| calls::cuThreadExchangeStreamCaptureMode(&mut mode));
+    let popped = calls::cuCtxPopCurrent_v2();
     outcome.and_then(|result| Ok(popped.map(|()| result)?))
 }
 

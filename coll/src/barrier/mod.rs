@@ -8,7 +8,7 @@ use candor_pml::{Buffer, Result};
 use crate::team::Levels;
 use crate::tree::Tree;
 use crate::waiting::{Boxed, apart, either_way};
-use crate::{Channel, Collective, Kind, Label, Roster, Team, Terms, bcast};
+use crate::{Channel, Collective, Kind, Label, Purpose, Roster, Team, Terms, bcast};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Barrier;
@@ -60,10 +60,11 @@ fn run<C: Channel>(team: &Team<C>) -> impl Future<Output = Result<()>> {
     team.choose(|all| &all.barrier, team.facts(), 0).run(team)
 }
 
-/// A barrier within one group that carries the signature of another call.
+/// A barrier within one group that carries the signature of the call which follows it.
 #[either_way]
-pub async fn under_terms<C: Channel>(channel: &C, terms: Terms<'_>, label: Label) -> Result<()> {
-    run(&Team::new(channel, &terms.labelled(label), None)).await
+pub async fn before_call<C: Channel>(channel: &C, terms: Terms<'_>, label: Label) -> Result<()> {
+    let terms = terms.labelled(Label { purpose: Purpose::Arrival, ..label });
+    run(&Team::new(channel, &terms, None)).await
 }
 
 /// Rank 0 returns once all have come.

@@ -83,9 +83,9 @@ pub fn prepare(comm: &Comm, collective: impl Known, label: Label) -> Result<Hand
 }
 
 calls! {
-    /// Takes the next place in the order of the communicator's collectives.
-    pub fn reserve(comm: &Comm) -> Handle<Turn> {
-        Handle::of(comm.get().reserve())
+    /// Takes the next place in the order of the communicator's nonblocking collectives.
+    pub fn reserve(comm: &Comm, is_prompt: bool) -> Handle<Turn> {
+        Handle::of(comm.get().reserve_nonblocking(is_prompt))
     }
 
     pub fn start_prepared(starter: &Handle<Starter>) -> Result<Request> {

@@ -8,8 +8,8 @@ use std::pin::Pin;
 use candor_btl::accelerator::{Device, settled};
 
 use super::Endpoint;
-use crate::Result;
 use crate::engine::device::RouteObserver;
+use crate::{RequestId, Result};
 
 /// Sees to it that progress is made while the program makes no MPI call.
 pub type Summons = Box<dyn Fn() + Send + Sync>;
@@ -31,20 +31,23 @@ impl Endpoint {
         self.summons.get().into_iter().for_each(|summons| summons());
     }
 
-    /// For a task: runs `work`, whose buffers are on these GPUs, after what is now on their default
-    /// streams. Then none of its copies has to wait for the program.
-    pub async fn after_default_streams<R>(
+    /// Requests that end once the GPUs have done what is now on their default streams.
+    #[cold]
+    pub fn mark_default_streams(&self, devices: Vec<Device>) -> Vec<RequestId> {
+        let start = |device| self.inner.lock().engine.state.start_settling(device);
+        let marks = devices.into_iter().map(start).collect();
+        self.summon();
+        marks
+    }
+
+    /// For a task: runs `work`, whose buffers are on this GPU, after what is now on its default
+    /// stream. Then none of its copies has to wait for the program.
+    pub async fn after_default_stream<R>(
         &self,
-        devices: Vec<Device>,
+        device: Device,
         mut work: Pin<&mut impl Future<Output = Result<R>>>,
     ) -> Result<R> {
-        let start = |device| self.inner.lock().engine.state.start_settling(device);
-        let (marks, mut outcome) = (Vec::from_iter(devices.into_iter().map(start)), Ok(()));
-        self.summon();
-        for mark in marks {
-            outcome = outcome.and(self.finished(mark).await.map(drop));
-        }
-        outcome?;
+        self.finished(self.mark_default_streams(vec![device])[0]).await?;
         poll_fn(|context| settled(|| work.as_mut().poll(context))).await
     }
 }

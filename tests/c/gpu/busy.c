@@ -86,6 +86,23 @@ static void behind_the_default_stream(int ints, int has_gaps) {
     drop(out);
 }
 
+/* A collective on the host does not take the place of an earlier one that waits for one rank's GPU. */
+static void in_the_order_of_the_calls(void) {
+    Twin first = twin(DEVICE, sizeof(int));
+    int second = 1;
+    MPI_Request requests[2];
+    earn_arenas(WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, first.at[0], 1, MPI_INT, MPI_BXOR, WORLD);
+    if (world_rank == 0) hold(1, NULL);
+    MPI_Iallreduce(MPI_IN_PLACE, first.at[1], 1, MPI_INT, MPI_BXOR, WORLD, &requests[0]);
+    for (double until = MPI_Wtime() + 0.02; MPI_Wtime() < until;) MPI_Iprobe(MPI_ANY_SOURCE, 2, WORLD, &(int){0}, IGNORE);
+    MPI_Iallreduce(MPI_IN_PLACE, &second, 1, MPI_INT, MPI_BXOR, WORLD, &requests[1]);
+    if (world_rank == 0) let_go(1);
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    CHECK_EQ(second, world_size % 2);
+    CHECK_TWINS(first);
+}
+
 /* A target that only tests is not caught by an access to its window. */
 static void as_a_target(void) {
     Twin memory = twin(DEVICE, SHORT);
@@ -133,6 +150,7 @@ int main(void) {
     beside_another_stream(other);
     with_memory_to_free(other);
     for (int way = 0; way < 4; way++) behind_the_default_stream(way / 2 ? LONG / 4 : SHORT, way % 2);
+    in_the_order_of_the_calls();
     as_a_target();
     without_the_sender(SHORT);
     without_the_sender(LONG);

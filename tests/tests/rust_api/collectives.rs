@@ -171,3 +171,30 @@ fn ranks_that_disagree_get_an_error(world: &Communicator) {
     };
     assert_refused(outcome, kind, "disagree");
 }
+
+#[candor_mpi::test(ranks = 2)]
+fn an_empty_buffer_on_one_rank_is_an_error_and_spoils_no_later_call(world: &Communicator) {
+    let (is_root, kind) = (world.rank() == 0, ErrorKind::Mismatch);
+    let outcome = world.broadcast(&mut vec![1; if is_root { 3 } else { 0 }], 0);
+    if !is_root {
+        assert_refused(outcome, kind, "disagree on the size");
+    }
+    let mut later = [if is_root { 7 } else { 0 }; 3];
+    world.broadcast(&mut later, 0).unwrap();
+    assert_eq!(later, [7; 3]);
+}
+
+/// Calls in C are counted in the same way, and so match these.
+#[candor_mpi::test(ranks = 3)]
+fn nonblocking_calls_are_counted_apart_also_in_an_arena(world: &Communicator) -> Result<()> {
+    for round in 0..20 {
+        let start = || -> Result<_> {
+            Ok((world.iallgatherv(vec![round; world.rank()])?, world.iallreduce(round, op::sum)?))
+        };
+        let early = (world.rank() == round % 3).then(start).transpose()?;
+        world.barrier()?;
+        let (all, sum) = early.map_or_else(start, Ok)?;
+        assert_eq!((sum.wait()?, all.wait()?.into_vec()), (3 * round, vec![round; 3]));
+    }
+    Ok(())
+}

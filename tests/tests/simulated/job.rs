@@ -231,7 +231,7 @@ impl Job {
         let endpoint = self.cluster.endpoint(process);
         let (own, seat) = (Arc::clone(endpoint), Arc::clone(&self.seats[process]));
         let task = endpoint.spawn(async move {
-            perform(&Polled::new(&own, &*seat, tag), Some(&seat.tenancy), &call, LABEL).await
+            perform(&Polled::new(&own, &*seat, tag), Some(&seat.tenancy), &call, LABEL, &[]).await
         });
         move || endpoint.take(task).map(|outcome| outcome.map(drop))
     }
@@ -284,7 +284,7 @@ impl Job {
         if let Some((process, call)) = blocking {
             let seat = &*self.seats[process];
             let channel = Blocking::new(self.cluster.endpoint(process), seat, tag);
-            let call = || perform(&channel, Some(&seat.tenancy), &call, LABEL).now();
+            let call = || perform(&channel, Some(&seat.tenancy), &call, LABEL, &[]).now();
             self.cluster.with_blocking_rank(process, call).unwrap();
         }
         self.settle();
