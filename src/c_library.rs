@@ -76,7 +76,8 @@ impl Communicator {
     /// It as an `MPI_Comm`, for a C library that the program is linked with, such as HDF5.
     ///
     /// MPI is initialised for that library, with `MPI_THREAD_MULTIPLE`. The handle is good while this
-    /// communicator or a clone lives, and C code must not free it.
+    /// communicator or a clone lives, and C code must not free it. But a communicator that came
+    /// [from a handle](Self::from_raw) gives that same one, which lasts until its owner frees it.
     ///
     /// ```no_run
     /// unsafe extern "C" {

@@ -49,7 +49,7 @@ pub type Outcome<T> = Result<T, Box<dyn Error>>;
 ///
 /// # Panics
 ///
-/// A panic that leaves `body` or an operator ends the job with status 101, and names the rank and
+/// A panic that leaves `body`, or any code that an MPI call runs, such as an operator, ends the job with status 101, and names the rank and
 /// the line. One that is caught does not, and nor does one that only ends another thread. If the
 /// job then deadlocks or stalls, the report names the panic.
 ///

@@ -33,6 +33,40 @@ const NUMBERS: [(Option<Primitive>, &str); 16] = [
 /// A prime, so that two structs that differ in one number never have the same stamp.
 const MIXTURES: usize = Stamp::MAX as usize - NUMBERS.len();
 
+/// A hash of a type's numbers in their order, whatever their nesting: their stamps are the digits of
+/// `value`, to a base whose powers take every value.
+#[derive(Clone, Copy)]
+struct Digest {
+    value: usize,
+    /// The base to the power of their count.
+    weight: usize,
+}
+
+impl Digest {
+    const BASE: usize = 7;
+    const EMPTY: Self = Self { value: 0, weight: 1 };
+
+    const fn then(self, later: Self) -> Self {
+        let value = (self.value * later.weight + later.value) % MIXTURES;
+        Self { value, weight: self.weight * later.weight % MIXTURES }
+    }
+
+    const fn times(self, count: usize) -> Self {
+        if count == 0 {
+            return Self::EMPTY;
+        }
+        let even = self.then(self).times(count / 2);
+        if count % 2 == 1 { even.then(self) } else { even }
+    }
+
+    /// Dividing by `weight - 1` gives the same for any repetition, as a message of several has it.
+    const fn stamp(self) -> Stamp {
+        let inverse = Self { value: 0, weight: self.weight - 1 }.times(MIXTURES - 2).weight;
+        let hash = if inverse == 0 { self.value } else { self.value * inverse % MIXTURES };
+        (NUMBERS.len() + 1 + hash) as Stamp
+    }
+}
+
 /// Internal: what the derive macro says of a type.
 #[derive(Clone, Copy)]
 pub struct TypeMap {
@@ -43,6 +77,7 @@ pub struct TypeMap {
     pub(super) is_dense: bool,
     /// Tells a receiver what a message holds.
     pub(super) stamp: Stamp,
+    digest: Digest,
     shape: Shape,
 }
 
@@ -63,29 +98,31 @@ impl TypeMap {
             at += 1;
         }
         let (stamp, shape) = (at as Stamp + 1, Shape::Number(primitive));
-        Self { size, extent: size, is_dense: true, stamp, shape }
+        let digest = Digest { value: at + 1, weight: Digest::BASE };
+        Self { size, extent: size, is_dense: true, stamp, digest, shape }
     }
 
     pub(super) const fn of_array(element: &'static TypeMap, count: usize) -> Self {
         let (size, extent) = (element.size * count, element.extent * count);
-        Self { size, extent, shape: Shape::Array(element, count), ..*element }
+        let digest = element.digest.times(count);
+        Self { size, extent, digest, shape: Shape::Array(element, count), ..*element }
     }
 
     /// Takes each field's offset and map. If all fields have one stamp, so has the struct.
     pub const fn of_struct<T>(fields: &'static [(usize, TypeMap)]) -> Self {
         let (mut size, mut is_dense, mut rest) = (0, true, fields);
-        let (mut stamp, mut is_mixed, mut hash) = (0, false, 0);
+        let (mut stamp, mut is_mixed, mut digest) = (0, false, Digest::EMPTY);
         while let [(offset, field), later @ ..] = rest {
             if field.size > 0 {
                 is_dense &= field.is_dense && *offset == size;
                 is_mixed |= size > 0 && field.stamp != stamp;
-                (stamp, hash) = (field.stamp, (hash * 31 + field.stamp as usize) % MIXTURES);
+                (stamp, digest) = (field.stamp, digest.then(field.digest));
             }
             (size, rest) = (size + field.size, later);
         }
-        let stamp = if is_mixed { (NUMBERS.len() + 1 + hash) as Stamp } else { stamp };
+        let stamp = if is_mixed { digest.stamp() } else { stamp };
         let (extent, shape) = (size_of::<T>(), Shape::Struct(fields));
-        Self { size, extent, is_dense: is_dense && size == extent, stamp, shape }
+        Self { size, extent, is_dense: is_dense && size == extent, stamp, digest, shape }
     }
 
     /// The type that the predefined operators know this one as.
@@ -159,5 +196,8 @@ mod tests {
         let mixed = [<(f32, u32)>::TYPE_MAP, <(u32, f32)>::TYPE_MAP, <(f32, i32)>::TYPE_MAP];
         let [a, b, c] = mixed.map(|it| it.stamp);
         assert!(a != b && b != c && c != a && usize::from(a.min(b).min(c)) > NUMBERS.len());
+        assert_ne!(<([f32; 2], u32)>::TYPE_MAP.stamp, <(f32, [u32; 2])>::TYPE_MAP.stamp);
+        assert_eq!(<([f64; 2], u8)>::TYPE_MAP.stamp, <(f64, (f64, u8))>::TYPE_MAP.stamp);
+        assert_eq!(<(f32, u32, f32, u32)>::TYPE_MAP.stamp, a);
     }
 }

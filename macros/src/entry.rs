@@ -115,15 +115,20 @@ fn is_executor(attribute: &TokenTree) -> bool {
 }
 
 /// Has each `?` note its line. What a macro or an attribute takes need not be Rust, and
-/// an inner module lacks the traits.
+/// an inner module lacks the traits. The `?` of a closure or an inner function does not leave this one,
+/// and its error need not be one that can be displayed.
 fn note_lines(tokens: &[TokenTree]) -> Vec<TokenTree> {
-    let mut noted = Vec::new();
+    let (mut noted, mut own_from) = (Vec::new(), 0);
     for (at, token) in tokens.iter().enumerate() {
+        if at >= own_from {
+            own_from = at + inner_function(&tokens[..at], &tokens[at..]).unwrap_or(0);
+        }
         let before = |distance| at.checked_sub(distance).map(|at| &tokens[at]);
         let follows = |distance, text| before(distance).is_some_and(|token| is(token, text));
         match token {
+            _ if at < own_from => {}
             TokenTree::Group(_)
-                if follows(1, "!")
+                if follows(1, "!") && !starts_operand(&tokens[..at - 1])
                     || follows(1, "#")
                     || follows(2, "mod")
                     || follows(3, "macro_rules") => {}
@@ -146,4 +151,30 @@ fn note_lines(tokens: &[TokenTree]) -> Vec<TokenTree> {
         noted.push(token.clone());
     }
     noted
+}
+
+/// Whether a `!` or a `|` after these tokens begins an expression.
+fn starts_operand(before: &[TokenTree]) -> bool {
+    const KEYWORDS: [&str; 7] = ["if", "while", "match", "in", "return", "move", "async"];
+    before.last().is_none_or(|last| match last {
+        TokenTree::Punct(mark) => !matches!(mark.as_char(), '?' | '|'),
+        word => KEYWORDS.iter().any(|keyword| is(word, keyword)),
+    })
+}
+
+/// How many tokens belong to the closure, function or `async` block that `rest` starts with.
+fn inner_function(before: &[TokenTree], rest: &[TokenTree]) -> Option<usize> {
+    let is_block =
+        |it: &TokenTree| matches!(it, TokenTree::Group(it) if it.delimiter() == Delimiter::Brace);
+    let is_function = is(&rest[0], "fn") && matches!(rest.get(1), Some(TokenTree::Ident(_)));
+    if is_function || is(&rest[0], "async") && !rest.get(1).is_some_and(|it| is(it, "|")) {
+        return rest.iter().position(is_block).map(|at| at + 1);
+    }
+    (is(&rest[0], "|") && starts_operand(before)).then_some(())?;
+    let body = 2 + rest[1..].iter().position(|it| is(it, "|"))?;
+    let end = match rest.get(body).is_some_and(|it| is(it, "-")) {
+        true => rest[body..].iter().position(is_block).map(|at| at + 1),
+        false => rest[body..].iter().position(|it| is(it, ",") || is(it, ";")),
+    };
+    Some(end.map_or(rest.len(), |end| body + end))
 }

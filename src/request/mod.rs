@@ -64,7 +64,7 @@ const POLL_FOR: Duration = Duration::from_micros(200);
 ///
 /// That never blocks. A send or a collective goes on to its end. A receive is cancel-safe: if a
 /// message has matched it, a later receive gets that message, in its place in the order. So it may
-/// be a branch of `select!`.
+/// be a branch of `select!`. If the message was too long for it, the later receive gets an error.
 #[must_use = "wait for it or await it; a receive that is dropped is cancelled"]
 pub struct Request<T: 'static> {
     flight: Option<Flight<T>>,

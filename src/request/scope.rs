@@ -14,10 +14,10 @@ use candor_facade as facade;
 
 use super::{Flight, Request};
 use crate::address::{Destination, Source};
-use crate::call::{Call, call};
+use crate::call::{Call, call, without_unwinding};
 use crate::communicator::Communicator;
 use crate::elements::{Elements, ElementsMut};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::message::Status;
 use crate::op::Operator;
 use crate::plain::Plain;
@@ -99,7 +99,7 @@ impl Communicator {
     pub fn scope<'env, R>(&'env self, body: impl FnOnce(&Scope<'env>) -> Result<R>) -> Result<R> {
         let scope =
             Scope { communicator: self, requests: RefCell::default(), borrows: PhantomData };
-        let result = body(&scope)?;
+        let result = body(&scope).inspect_err(|error| scope.note_failure(error))?;
         let mut requests = scope.requests.take();
         // Short sends were over from the start, as were calls to nobody.
         let is_over = |flight: &mut Flight<_>| flight.operation.id().is_none();
@@ -216,14 +216,28 @@ impl<'env> Scope<'env> {
         unsafe { ElementsMut::new(elements.span) }
     }
 
+    /// The error leaves only after the scope's collectives, in which other ranks may never join.
+    #[cold]
+    fn note_failure(&self, error: &Error) {
+        let is_collective = |it: &Request<_>| matches!(it.operation(), facade::Request::Task(_));
+        if self.requests.borrow().iter().flatten().any(is_collective) {
+            let words =
+                format!("had an error in a scope, which waits for its collectives: {error}");
+            facade::note_panic(&words);
+        }
+    }
+
     fn keep_collective<B>(&self, request: Request<B>) -> Pending<'_> {
         self.keep(request.map(|_, status| Ok(status)))
     }
 
+    /// A panic here would end the borrow of a call that the scope has not heard of.
     fn keep(&self, request: Request<Status>) -> Pending<'_> {
-        let mut requests = self.requests.borrow_mut();
-        requests.push(Some(request));
-        Pending(&self.requests, requests.len() - 1)
+        without_unwinding(|| {
+            let mut requests = self.requests.borrow_mut();
+            requests.push(Some(request));
+            Pending(&self.requests, requests.len() - 1)
+        })
     }
 }
 
@@ -276,6 +290,8 @@ impl fmt::Debug for Scope<'_> {
 
 impl fmt::Debug for Pending<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Pending").field(&self.0.borrow()[self.1]).finish()
+        // The writer is the program's, and may start further calls.
+        let request = format!("{:?}", self.0.borrow()[self.1]);
+        write!(f, "Pending({request})")
     }
 }

@@ -56,7 +56,10 @@ fn step<'a>(prose: &str, block: &'a str) -> (String, Vec<&'a str>) {
             let (commands, lines): (Vec<_>, _) =
                 session.lines().partition(|it| it.starts_with("$ "));
             let commands: Vec<_> = commands.iter().map(|line| &line[2..]).collect();
-            (format!("set +e\n{}\nset -e\n", commands.join("\n")), lines)
+            // Only a job that is to show a mistake may fail.
+            let may_fail = commands.iter().any(|it| it.contains("./bugs"));
+            let mode = if may_fail { "+e" } else { "-e" };
+            (format!("set {mode}\n{}\nset -e\n", commands.join("\n")), lines)
         }
         (_, contents) => {
             let name = prose.rsplit('`').nth(1).expect("the text names the file");

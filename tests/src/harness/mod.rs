@@ -76,11 +76,15 @@ pub struct Program {
 impl Program {
     /// Compiles a C or C++ file, named relative to `tests/c`. Warnings are errors.
     pub fn build(file: &str) -> Self {
+        Self::build_with(file, &[])
+    }
+
+    pub fn build_with(file: &str, options: &[&str]) -> Self {
         let (source, folder) = (source_path(file), Scratch::new());
         let path = folder.join(source.file_stem().expect("a file name"));
         let mut compile = tool(if file.ends_with(".cpp") { "mpicxx" } else { "mpicc" });
         compile.args(["-Wall", "-Wextra", "-Werror", "-g", "-pthread", "-I"]).arg(source_path(""));
-        run(compile.arg(source).arg("-o").arg(&path).arg("-lm")).assert_succeeded();
+        run(compile.args(options).arg(source).arg("-o").arg(&path).arg("-lm")).assert_succeeded();
         Self { path, folder }
     }
 

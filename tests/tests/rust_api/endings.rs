@@ -87,10 +87,23 @@ fn a_panic_that_is_caught_ends_nothing(world: &Communicator) -> Result<()> {
 #[candor_mpi::test(ranks = 1)]
 #[ignore = "fails on purpose"]
 fn boxed_io_error(_: &Communicator) -> Result<(), Box<dyn std::error::Error>> {
+    struct Mode;
+
+    impl std::str::FromStr for Mode {
+        type Err = ();
+
+        fn from_str(_: &str) -> Result<Self, ()> {
+            Err(())
+        }
+    }
+    let parse = |text: &str| -> Result<Mode, ()> {
+        let mode: Mode = text.parse()?;
+        Ok(mode)
+    };
     let first = |text: &str| Some(text.get(..1)?.len());
-    assert_eq!(first(""), None);
+    assert!(first("").is_none() && parse("").is_err());
     for _ in 0..1 {
-        std::fs::read("/no/such/file")?; // boxed
+        let _ = !(std::fs::read("/no/such/file")?.len() | 1); // boxed
     }
     Ok(())
 }
@@ -268,4 +281,23 @@ fn a_forked_child_leaves_run_without_its_parent(world: &Communicator) -> Result<
     window.fenced(|access| access.put(&9_u32, other, 0))?;
     assert_eq!(window.local()?[0], 9);
     Ok(())
+}
+
+#[candor_mpi::test(ranks = 2)]
+#[ignore = "fails on purpose"]
+fn error_beside_a_collective(world: &Communicator) -> Result<()> {
+    if world.rank() == 1 {
+        return world.recv::<u8>(0).map(drop);
+    }
+    let mut sum = 1;
+    world.scope(|scope| {
+        scope.iallreduce_in_place(&mut sum, op::sum)?;
+        Ok(std::fs::read("/no/such/file").map(drop)?)
+    })
+}
+
+#[test]
+fn an_error_that_a_scope_holds_up_is_in_the_report() {
+    let limit = [("CANDOR_STALL_LIMIT", "3"), ("CANDOR_STALL_REPORT_BLOCKED", "1")];
+    failure_of("error_beside_a_collective", &limit).assert_says(&["in a scope", "No such file"]);
 }

@@ -77,3 +77,24 @@ fn a_scope_that_fails_lets_go_of_its_buffers(world: &Communicator) -> Result<()>
     }
     Ok(())
 }
+
+#[candor_mpi::test(ranks = 1)]
+fn a_call_may_start_while_another_is_being_printed(world: &Communicator) -> Result<()> {
+    struct Writer<F>(F);
+
+    impl<F: FnMut()> std::fmt::Write for Writer<F> {
+        fn write_str(&mut self, _: &str) -> std::fmt::Result {
+            self.0();
+            Ok(())
+        }
+    }
+    let mut heard = 0;
+    world.scope(|scope| {
+        let (pending, mut room) = (scope.isend(&7, 0)?, Some(&mut heard));
+        let mut writer = Writer(|| _ = room.take().map(|room| scope.irecv_into(room, 0)));
+        std::fmt::write(&mut writer, format_args!("{pending:?}")).unwrap();
+        Ok(())
+    })?;
+    assert_eq!(heard, 7);
+    Ok(())
+}
