@@ -52,9 +52,10 @@ fn mistakes_within_a_rank_are_found() {
             ("past_allocation", &["past the end of its allocation"], &[]),
             ("past_blocks", &["run 4 past the end of the variable `in`"], &[]),
             ("past_window", &["run 256 past the end of the variable `in`"], &[]),
+            ("interleaved", &["the send and receive buffers overlap"], &[]),
             ("crowded", &["the blocks overlap"], &[]),
             ("halo_changed", &["changed in flight"], &["halo"]),
-            ("two_forms", &["never matches a nonblocking one"], &["blocking"]),
+            ("two_forms", &["MPI_Barrier", "never matches a nonblocking one"], &[]),
             ("funneled", &["another thread than the one that started MPI"], &[]),
             ("unlocked", &["Two threads of rank 0 are inside MPI at once"], &[]),
         ],
@@ -81,6 +82,7 @@ fn what_only_looks_wrong_is_left_alone() {
     for options in [&ONE_HOST[..], &TWO_HOSTS] {
         assert_eq!(program.run(3, options, &["correct"]).assert_passed(3).stderr, "");
     }
+    Program::build_with("stuck/temporary.c", &["-O2"]).run(2, &ONE_HOST, &[]).assert_passed(2);
 }
 
 #[test]

@@ -130,11 +130,12 @@ fn a_thread_may_complete_a_generalized_request_at_any_thread_level() {
 }
 
 #[test]
-fn only_an_armed_timer_on_the_wall_clock_prevents_a_verdict() {
+fn only_a_timer_on_the_wall_clock_or_a_child_prevents_a_verdict() {
     let program = Program::build("stuck/timers.c");
     let options = ["--mca", "stall_report_blocked", "1"];
     let start = |kind| Running::start(&mut program.launch(2, &options, &[kind]));
-    let (armed, harmless) = (["alarm", "setitimer", "timer_create"].map(start), start("harmless"));
+    let (armed, harmless) =
+        (["alarm", "setitimer", "timer_create", "child"].map(start), start("harmless"));
     for mut job in armed {
         until_said(&mut job, "Rank 1 has an armed timer");
     }

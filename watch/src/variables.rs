@@ -17,6 +17,8 @@ wire! {
         pub name: String,
         pub offset: i64,
         pub size: u64,
+        /// No other object that starts here can be longer.
+        pub room: u64,
     }
 }
 

@@ -30,6 +30,8 @@ macro_rules! interface {
 interface! {
     Py_IsInitialized() -> c_int;
     Py_DecRef(Option<Object>) -> ();
+    PyInterpreterState_Head() -> Option<Object>;
+    PyInterpreterState_Main() -> Option<Object>;
     PyGILState_GetThisThreadState() -> Option<Object>;
     PyGILState_Ensure() -> c_int;
     PyGILState_Release(c_int) -> ();
@@ -47,12 +49,14 @@ interface! {
 ///
 /// This takes the interpreter's lock, so the thread must hold none that a Python thread could want.
 /// Only the main thread gets an answer: Python ends any other that asks for the lock while it exits.
+/// Nor does one beside a subinterpreter, in which it may hold the lock without Python knowing.
 pub fn line(is_own: impl Fn(&str) -> bool) -> Option<(String, u32)> {
     let python = INTERFACE.as_ref().filter(|_| gettid() == getpid())?;
-    // SAFETY: the first two need no lock, and only the main thread ends the interpreter. The rest
+    // SAFETY: the first four need no lock, and only the main thread ends the interpreter. The rest
     // run under the lock, and each reference is given back after its last use.
     unsafe {
-        let thread = ((python.Py_IsInitialized)() != 0)
+        let is_alone = || (python.PyInterpreterState_Head)() == (python.PyInterpreterState_Main)();
+        let thread = ((python.Py_IsInitialized)() != 0 && is_alone())
             .then(|| (python.PyGILState_GetThisThreadState)())??;
         let (lock, mut found) = ((python.PyGILState_Ensure)(), None);
         // An exception on its way is not ours to clear.

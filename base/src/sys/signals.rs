@@ -35,6 +35,10 @@ pub fn is_ignored(signal: c_int) -> bool {
     disposition(signal, false) == libc::SIG_IGN
 }
 
+pub fn has_handler(signal: c_int) -> bool {
+    ![libc::SIG_IGN, libc::SIG_DFL].contains(&disposition(signal, false))
+}
+
 pub fn restore_default(signal: c_int) {
     disposition(signal, true);
 }

@@ -25,20 +25,30 @@ pub(super) struct Bounds {
     cleared: HashSet<usize>,
 }
 
-/// What the variable at `address` is called, and where it lies. They count from `base`.
-fn find(variables: &[Variable], base: usize, address: usize) -> Option<(String, Range<usize>)> {
-    let place = |it: &Variable| {
+/// A variable or an allocation.
+struct Holder {
+    what: String,
+    place: Range<usize>,
+    /// A buffer that ends beyond this is certainly too long.
+    limit: usize,
+}
+
+/// The variables count from `base`.
+fn find(variables: &[Variable], base: usize, address: usize) -> Option<Holder> {
+    let reach = |it: &Variable, bytes: u64| {
         let start = base.wrapping_add_signed(it.offset as isize);
-        start..start.saturating_add(it.size as usize)
+        start..start.saturating_add(bytes as usize)
     };
-    let holders = variables.iter().filter(|it| place(it).contains(&address));
-    holders
-        .max_by_key(|it| place(it).end)
-        .map(|it| (format!("the variable `{}`", it.name), place(it)))
+    let holders = variables.iter().filter(|it| reach(it, it.size).contains(&address));
+    holders.max_by_key(|it| reach(it, it.size).end).map(|it| Holder {
+        what: format!("the variable `{}`", it.name),
+        place: reach(it, it.size),
+        limit: reach(it, it.room).end,
+    })
 }
 
 impl Bounds {
-    fn of_static(&mut self, address: usize) -> Option<(String, Range<usize>)> {
+    fn of_static(&mut self, address: usize) -> Option<Holder> {
         let program = || loader::loaded_objects().into_iter().find(Object::is_executable);
         let executable = self.executable.get_or_insert_with(|| Some((program()?, None)));
         let (object, variables) =
@@ -50,7 +60,7 @@ impl Bounds {
         )
     }
 
-    fn of_local(&mut self, address: usize) -> Option<(String, Range<usize>)> {
+    fn of_local(&mut self, address: usize) -> Option<Holder> {
         let here = std::ptr::from_ref(&address).addr();
         address.checked_sub(here).filter(|&distance| distance < LARGEST_STACK)?;
         // A frame ends at its caller's stack pointer, which is also what its variables count from.
@@ -69,7 +79,7 @@ impl Bounds {
         find(self.locals.get(&call)?, base, address)
     }
 
-    fn of_allocation(&mut self, span: &Range<usize>) -> Option<(String, Range<usize>)> {
+    fn of_allocation(&mut self, span: &Range<usize>) -> Option<Holder> {
         let size = heap::apparent_size(span.start).filter(|&size| size < span.len())?;
         if self.cleared.contains(&span.start) || self.cleared.len() >= MOST_LOOKUPS {
             return None;
@@ -77,7 +87,9 @@ impl Bounds {
             self.cleared.insert(span.start);
             return None;
         }
-        Some(("its allocation, as malloc has rounded it up".into(), span.start..span.start + size))
+        let (what, limit) =
+            ("its allocation, as malloc has rounded it up".into(), span.start + size);
+        Some(Holder { what, place: span.start..limit, limit })
     }
 }
 
@@ -94,7 +106,7 @@ impl Checker {
         let bounds = &mut *self.bounds.lock();
         let known = bounds.of_static(span.start).or_else(|| bounds.of_local(span.start));
         match known.or_else(|| bounds.of_allocation(&span)) {
-            Some((what, place)) if span.end > place.end => found(
+            Some(Holder { what, place, limit }) if span.end > limit => found(
                 Class::Buffer,
                 format!(
                     "the buffer's {} bytes run {} past the end of {what}, which has {}. Check the \

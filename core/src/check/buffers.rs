@@ -9,6 +9,7 @@ use candor_pml::{Class, Datatype, Result};
 use twox_hash::XxHash64;
 
 use super::{Checker, Use, found};
+use crate::collective::aliasing;
 
 /// Data in more pieces is compared with nothing.
 const MOST_RUNS: usize = 1 << 16;
@@ -91,9 +92,13 @@ fn first_shared(ours: &[Range<usize>], theirs: &[Range<usize>]) -> Option<Range<
     }
 }
 
-fn refuse_double_writes(blocks: &[&Use]) -> Result<()> {
+fn sorted_pieces(blocks: &[&Use]) -> Vec<Range<usize>> {
     let mut pieces: Vec<_> = blocks.iter().flat_map(|it| it.pieces()).take(MOST_RUNS).collect();
     pieces.sort_unstable_by_key(|piece| piece.start);
+    pieces
+}
+
+fn refuse_double_writes(blocks: &[&Use], pieces: &[Range<usize>]) -> Result<()> {
     if pieces.windows(2).all(|pair| pair[0].end <= pair[1].start) {
         return Ok(());
     }
@@ -128,7 +133,12 @@ impl Checker {
     pub fn inspect(&self, all: &[Use]) -> Result<()> {
         let all = || all.iter().filter(|data| !data.buffer.is_empty());
         all().try_for_each(|data| self.inspect_bounds(data))?;
-        refuse_double_writes(&Vec::from_iter(all().filter(|data| data.writes)))?;
+        let (written, read): (Vec<_>, Vec<_>) = all().partition(|data| data.writes);
+        let pieces = sorted_pieces(&written);
+        refuse_double_writes(&written, &pieces)?;
+        if !pieces.is_empty() && first_shared(&pieces, &sorted_pieces(&read)).is_some() {
+            return Err(aliasing());
+        }
         all().try_for_each(|data| self.refuse_conflict(data))
     }
 

@@ -12,7 +12,7 @@ use candor_watch::CommunicatorId;
 
 use super::buffers::{Hold, pieces};
 use super::notes::{self, Subject};
-use super::{Checker, Use, found};
+use super::{Checker, found};
 use crate::diagnosis::{Origin, halves};
 use crate::window::Remote;
 use crate::{Group, Party, Window};
@@ -144,22 +144,18 @@ fn ranks_in(window: &Window, group: &Group) -> Vec<u32> {
 }
 
 impl Checker {
-    /// An access has begun. `local` are those of its buffers that it holds until a synchronisation.
+    /// An access has begun. A synchronisation ends the `holds` on its buffers, unless its request does.
     pub fn accessed(
         &self,
         window: &Window,
         (at, effect): (&Remote, Option<Effect>),
         origin: &'static Origin,
-        local: &[Use],
+        holds: Vec<Hold>,
     ) {
         let Party::Rank(target) = at.rank else { return };
         let (target, mut windows) = (target as u32, self.windows.lock());
         let epochs = windows.of(window);
-        epochs
-            .holds
-            .entry(target)
-            .or_default()
-            .extend(local.iter().map(|it| self.hold(it.clone())));
+        epochs.holds.entry(target).or_default().extend(holds);
         if let Some(effect) = effect.filter(|_| epochs.pieces < MOST_PIECES) {
             let base = at.displacement.wrapping_mul(window.unit_of(target) as i64);
             let place = |offset: isize| base.wrapping_add(offset as i64);

@@ -7,6 +7,7 @@ use std::fs;
 use std::sync::atomic::Ordering::Relaxed;
 
 use candor_base::ranges::runs;
+use candor_base::sys::{descendants, signals};
 use candor_btl::Peer;
 use candor_pml::{Awaited, Class, Inspection, Lane, Operation, Traffic};
 use candor_watch::threads::Thread;
@@ -120,9 +121,16 @@ pub fn other_threads(is_waiting: impl Fn(libc::pid_t) -> bool) -> (u32, (u32, u6
     (free, (parked, sum))
 }
 
-/// Whether a timer will ring although the process does nothing. Those on CPU time, which profilers
-/// use, stand all but still while it waits.
-pub fn has_armed_timer() -> bool {
+/// Whether a handler may yet run although the process does nothing.
+pub fn expects_signal() -> bool {
+    let from_children = [libc::SIGCHLD, libc::SIGUSR1, libc::SIGUSR2];
+    has_armed_timer()
+        || from_children.into_iter().any(signals::has_handler)
+            && !descendants::children(std::process::id() as _).is_empty()
+}
+
+/// Timers on CPU time, which profilers use, stand all but still while the process waits.
+fn has_armed_timer() -> bool {
     // SAFETY: zeros are a valid `itimerval`, which the call fills. `alarm` sets this timer too.
     let left = unsafe {
         let mut timer: libc::itimerval = std::mem::zeroed();

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use candor_base::sys::loader::{self, Object};
@@ -27,13 +28,17 @@ static LIBRARY: LazyLock<Option<Object>> = LazyLock::new(|| {
     loader::loaded_objects().into_iter().find(|it| it.holds(ours) && !it.is_executable())
 });
 
-/// Parts of the paths of what Python calls MPI through. They take its lock next in any case.
-const BINDINGS: [&str; 3] = ["/mpi4py/", "/libffi", "/_ctypes"];
+/// Whether Python calls MPI through this library, which takes Python's lock next in any case.
+fn is_binding(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with("MPI.") && path.parent().is_some_and(|it| it.ends_with("mpi4py"))
+        || ["libffi", "_ctypes"].iter().any(|start| name.starts_with(start))
+}
 
 /// The return addresses, and the call.
 type Way = ([usize; DEPTH], &'static str);
 
-/// A program has only so many lines. Each says whether its caller is one of the [`BINDINGS`].
+/// A program has only so many lines. Each says whether its caller [is a binding](is_binding).
 static KNOWN: Mutex<BTreeMap<Way, (&Origin, bool)>> = Mutex::new(BTreeMap::new());
 static IN_PYTHON: Mutex<BTreeSet<&Origin>> = Mutex::new(BTreeSet::new());
 
@@ -74,8 +79,7 @@ impl Origin {
         let frame =
             |&address| Some(Frame::at(objects.iter().find(|it| it.holds(address))?, address));
         let callers: Vec<_> = addresses.iter().filter_map(frame).collect();
-        let path = callers.first().map(|it| it.object.to_string_lossy()).unwrap_or_default();
-        let is_binding = BINDINGS.iter().any(|part| path.contains(part));
+        let is_binding = callers.first().is_some_and(|it| is_binding(&it.object));
         let caller =
             Caller { frames: Sites::candidates(&callers).cloned().collect(), script: None };
         let origin = || &*Box::leak(Box::new(Self { call: call.into(), caller }));

@@ -62,7 +62,7 @@ impl Observer for Witness {
         let is_threaded = runtime.other_threads_can_end_waits();
         // Before the inspection, so that it shows all that a thread did before it ended, or a
         // timer's handler before the timer was spent.
-        let has_timer = evidence::has_armed_timer();
+        let has_timer = evidence::expects_signal();
         let (free_threads, parked) = match is_threaded {
             true => evidence::other_threads(|thread| state.waiters.contains_key(&thread)),
             false => Default::default(),

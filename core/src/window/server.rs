@@ -207,7 +207,7 @@ impl Server {
         let (this, command, data) = (Arc::clone(self), command.clone(), data.to_vec());
         Ok(Some(Box::pin(async move {
             let access = pin!(async { this.access_at(origin, &command, &target, &data) });
-            let accessed = this.comm.endpoint().after_default_streams(vec![gpu], access).await;
+            let accessed = this.comm.endpoint().after_default_stream(gpu, access).await;
             finish(accessed.or_else(|fault| this.refuse(origin, &command, fault))?).await
         })))
     }

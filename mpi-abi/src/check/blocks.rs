@@ -17,6 +17,15 @@ pub(super) enum Blocks {
 }
 
 impl Blocks {
+    /// Otherwise blocks that touch may well be variables that happen to be neighbours.
+    pub(super) fn are_one_array(self) -> bool {
+        match self {
+            Self::One(_) | Self::Even(_) => true,
+            Self::Varying(all, ..) => !all.pointer().is_null(),
+            Self::Typed(..) => false,
+        }
+    }
+
     /// The first `count`. There are none with `MPI_IN_PLACE`, or for arguments that the body will refuse.
     pub(super) fn list(self, count: usize) -> Vec<Elements> {
         self.try_list(count).unwrap_or_default()
@@ -60,17 +69,19 @@ impl Blocks {
     }
 }
 
-/// Blocks that follow one another are joined, which is quicker, and lets the bounds of an allocation
+/// Within one array, blocks that follow one another are joined, which is quicker, and lets the bounds of an allocation
 /// be found from its start.
 pub(super) fn uses(
     mut blocks: Vec<Elements>,
+    is_one_array: bool,
     origin: &'static Origin,
     writes: bool,
 ) -> impl Iterator<Item = Use> {
     blocks.retain(|block| block.count > 0);
     blocks.dedup_by(|next, run| {
         let span = run.datatype.find().map(|it| it.extent().wrapping_mul(run.count as isize));
-        let follows = next.datatype == run.datatype
+        let follows = is_one_array
+            && next.datatype == run.datatype
             && span.is_some_and(|span| run.address.displaced(span) == next.address);
         run.count = run.count.saturating_add(if follows { next.count } else { 0 });
         // An allgather sends one block to all.

@@ -16,6 +16,8 @@ use crate::prelude::*;
 pub(super) struct Part {
     pub sent: Vec<Elements>,
     pub received: Vec<Elements>,
+    /// As [`Blocks::are_one_array`], for both.
+    pub are_arrays: bool,
     /// The block that this rank sends itself, and where that goes.
     pub own: Option<(Elements, Elements)>,
     /// The block whose types the partner is told, and the one that others' must agree with. A
@@ -34,7 +36,7 @@ pub(super) fn checked(
     if comm.is_inter() {
         return run();
     }
-    let (Part { sent, received, own, compared }, origin) =
+    let (Part { sent, received, are_arrays, own, compared }, origin) =
         (part(comm.size() as usize, comm.rank() as usize), Origin::here(call.name));
     let nothing =
         || Use { buffer: raw::Buffer::EMPTY, datatype: raw::Datatype::BYTE, writes: false, origin };
@@ -44,7 +46,8 @@ pub(super) fn checked(
     if let Some((from, into)) = own {
         checker().compare_own(&read(Some(from)), &read(Some(into)))?;
     }
-    let uses = uses(sent, origin, false).chain(uses(received, origin, true)).collect();
+    let of = |blocks, writes| uses(blocks, are_arrays, origin, writes);
+    let uses = of(sent, false).chain(of(received, true)).collect();
     let plan = Plan { uses, ..Plan::default() };
     match launch {
         Launch::Blocking => plan.begin().and_then(|()| run()),
@@ -64,26 +67,28 @@ impl Part {
             let longest = received.iter().copied().max_by_key(|block| block.count);
             let compared = Some(([Some(own), longest], Partner::Root(root as u32)));
             let own = sent.first().copied().zip(received.get(rank).copied());
-            Self { sent, received, own, compared }
+            Self { sent, received, are_arrays: all.are_one_array(), own, compared }
         }
     }
 
     fn scatter(all: Blocks, own: Elements, root: i32) -> impl FnOnce(usize, usize) -> Self {
         move |size, rank| {
-            let Self { sent, received, own, compared } = Self::gather(own, all, root)(size, rank);
-            Self { sent: received, received: sent, own: own.map(|(a, b)| (b, a)), compared }
+            let gather = Self::gather(own, all, root)(size, rank);
+            let own = gather.own.map(|(from, into)| (into, from));
+            Self { sent: gather.received, received: gather.sent, own, ..gather }
         }
     }
 
     fn exchange(sent: Blocks, received: Blocks) -> impl FnOnce(usize, usize) -> Self {
         move |size, rank| {
             let is_allgather = matches!(sent, One(_));
+            let are_arrays = sent.are_one_array() && received.are_one_array();
             let (sent, received) = (sent.list(size), received.list(size));
             let (next, previous) = ((rank + 1) % size, (rank + size - 1) % size);
             let in_place = received.get(if is_allgather { rank } else { next });
             let blocks = [sent.get(next).or(in_place).copied(), received.get(previous).copied()];
             let own = sent.get(rank).copied().zip(received.get(rank).copied());
-            Self { sent, received, own, compared: Some((blocks, Partner::Neighbour)) }
+            Self { sent, received, are_arrays, own, compared: Some((blocks, Partner::Neighbour)) }
         }
     }
 

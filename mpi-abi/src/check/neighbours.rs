@@ -15,9 +15,10 @@ fn part(
         let blocks = blocks.list(edges.len()).into_iter().zip(edges);
         blocks.filter_map(|(block, edge)| edge.and(Some(block))).collect()
     };
+    let are_arrays = sent.are_one_array() && received.are_one_array();
     let edges = comm.get()?.neighbourhood()?;
     let (sent, received) = (along(&edges.destinations, sent), along(&edges.sources, received));
-    Ok(|_, _| Part { sent, received, ..Part::default() })
+    Ok(move |_, _| Part { sent, received, are_arrays, ..Part::default() })
 }
 
 pub fn neighbor_allgather(

@@ -93,6 +93,10 @@ impl Plan {
     }
 }
 
+pub(super) fn holds_of(request: RequestHandle) -> Vec<Hold> {
+    PLANS.lock().get(&request.id()).map(|(_, holds)| holds.clone()).unwrap_or_default()
+}
+
 /// Its buffers are the program's again.
 #[cold]
 pub(crate) fn release(request: RequestHandle) -> Result<()> {

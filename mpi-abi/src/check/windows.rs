@@ -4,7 +4,7 @@ use raw::Party;
 use raw::check::{Assertions, Effect, Use};
 use raw::diagnosis::Origin;
 
-use super::requests::Plan;
+use super::requests::{Plan, holds_of};
 use super::{checker, inspect};
 use crate::calls::window::access::{self, Place, remote};
 use crate::calls::window::{self, synchronise};
@@ -50,7 +50,7 @@ impl Access {
             return start();
         }
         let used = |buffer: Option<Elements>, writes| buffer?.used(origin, writes);
-        let mut uses: Vec<_> =
+        let uses: Vec<_> =
             used(self.data, false).into_iter().chain(used(self.result, true)).collect();
         // The target's bytes are not ours to touch, so only this buffer's length is of use.
         let at_target = |data: &Use| Use { datatype: at.datatype.clone(), ..data.clone() };
@@ -59,14 +59,19 @@ impl Access {
             let [from, into] = if data.writes { [&target, data] } else { [data, &target] };
             checker().compare_own(from, into)?;
         }
-        match self.request {
-            Some(request) => Plan { uses: std::mem::take(&mut uses), ..Plan::default() }
-                .issue(request, false, start),
-            None => inspect(&uses).and_then(|()| start()),
-        }?;
+        let holds = match self.request {
+            Some(request) => {
+                Plan { uses, ..Plan::default() }.issue(request, false, start)?;
+                holds_of(request.handle())
+            }
+            None => {
+                inspect(&uses).and_then(|()| start())?;
+                uses.into_iter().map(|data| checker().hold(data)).collect()
+            }
+        };
         // One that fetches is over with its request, which is not followed here.
         let effect = (self.request.is_none() || self.result.is_none()).then_some(self.effect);
-        checker().accessed(self.win.get()?, (&at, effect), origin, &uses);
+        checker().accessed(self.win.get()?, (&at, effect), origin, holds);
         Ok(())
     }
 }
@@ -187,6 +192,24 @@ pub fn get_accumulate(
             )
         },
     )
+}
+
+pub fn rget_accumulate(
+    call: &Call,
+    origin: Elements,
+    result: Elements,
+    rank: i32,
+    offset: i64,
+    count: i64,
+    of: DatatypeHandle,
+    op: OpHandle,
+    win: WinHandle,
+    request: RequestOut,
+) -> Result<()> {
+    let access = Access::atomic(win, (rank, offset, count, of), op, origin, Some(result));
+    access.with(request).run(call, || {
+        access::rget_accumulate(call, origin, result, rank, offset, count, of, op, win, request)
+    })
 }
 
 pub fn fetch_and_op(

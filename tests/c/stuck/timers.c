@@ -15,6 +15,8 @@ static void make_timer(clockid_t clock, int notify, int seconds) {
     CHECK_EQ(timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = seconds}, NULL), 0);
 }
 
+static void notice(int signal) { (void)signal; }
+
 int main(int argc, char **argv) {
     const struct itimerval later = {.it_value.tv_sec = LATER};
     check_init();
@@ -25,7 +27,9 @@ int main(int argc, char **argv) {
     make_timer(CLOCK_THREAD_CPUTIME_ID, SIGEV_SIGNAL, LATER);
     make_timer(CLOCK_MONOTONIC, SIGEV_NONE, LATER);
     make_timer(CLOCK_MONOTONIC, SIGEV_SIGNAL, 0);
+    signal(SIGCHLD, notice);
     if (world_rank == 1) {
+        if (!strcmp(argv[1], "child") && !fork()) _exit(execlp("sleep", "sleep", "60", NULL));
         if (!strcmp(argv[1], "alarm")) alarm(LATER);
         if (!strcmp(argv[1], "setitimer")) setitimer(ITIMER_REAL, &later, NULL);
         if (!strcmp(argv[1], "timer_create")) make_timer(CLOCK_REALTIME, SIGEV_SIGNAL, LATER);

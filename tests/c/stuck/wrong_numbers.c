@@ -64,7 +64,7 @@ static void leaves_early(void) {
 
 static void two_forms(void) {
     if (world_rank == 1) MPI_Ibarrier(WORLD, requests), MPI_Wait(requests, IGNORE);
-    else MPI_Barrier(WORLD); /* site: blocking */
+    else MPI_Barrier(WORLD);
 }
 
 static void changed(void) {
@@ -106,6 +106,12 @@ static void past_local(void) {
 }
 
 static void past_allocation(void) { MPI_Bcast(calloc(100, 1), 100, MPI_INT, 0, WORLD); }
+
+static void interleaved(void) {
+    MPI_Datatype type;
+    MPI_Type_vector(2, 1, 2, MPI_INT, &type), MPI_Type_commit(&type);
+    MPI_Sendrecv(in, 1, type, world_rank, 0, in + 2, 1, type, world_rank, 0, WORLD, IGNORE);
+}
 
 static void past_window(void) { MPI_Win_create(in, 2 * sizeof in, 1, MPI_INFO_NULL, WORLD, &win); }
 
@@ -201,6 +207,22 @@ static void correct(void) {
     MPI_Neighbor_allgatherv(out, 1, MPI_INT, in, ones, (int[]){0, world_rank == 1}, MPI_INT, neighbours);
     MPI_Comm_free(&neighbours);
 
+    /* Blocks may be variables that lie side by side. */
+    static int low, middle, high;
+    MPI_Aint starts[] = {(MPI_Aint)&low, (MPI_Aint)&middle, (MPI_Aint)&high};
+    MPI_Count each[] = {1, 1, 1};
+    MPI_Datatype ints[] = {MPI_INT, MPI_INT, MPI_INT};
+    MPI_Alltoallw_c(MPI_BOTTOM, each, starts, ints, in, each, (MPI_Aint[]){0, 4, 8}, ints, WORLD);
+
+    /* A flush completes an access that has a request. */
+    MPI_Win_create(in, sizeof in, sizeof *in, MPI_INFO_NULL, WORLD, &win);
+    MPI_Win_lock_all(0, win);
+    MPI_Rput(&low, 1, MPI_INT, world_rank, 0, 1, MPI_INT, win, requests);
+    MPI_Win_flush(world_rank, win);
+    low++;
+    MPI_Wait(requests, IGNORE);
+    MPI_Win_unlock_all(win), MPI_Win_free(&win);
+
     /* As in HPC Challenge, a broadcast of nothing holds up nobody. */
     if (world_rank == 0) MPI_Send(out, 0, MPI_INT, 1, 0, WORLD);
     MPI_Bcast(out, 0, MPI_INT, 2, WORLD);
@@ -234,7 +256,8 @@ int main(int argc, char **argv) {
         SCENARIO(past_allocation), SCENARIO(race), SCENARIO(race_in_exposure), SCENARIO(put_changed),
         SCENARIO(no_put), SCENARIO(no_precede), SCENARIO(unlocked), SCENARIO(threads_in_collectives),
         SCENARIO(gathered), SCENARIO(traded), SCENARIO(crowded), SCENARIO(past_blocks), SCENARIO(halo_changed),
-        SCENARIO(leaves_early), SCENARIO(two_forms), SCENARIO(past_window), SCENARIO(funneled), SCENARIO(correct),
+        SCENARIO(leaves_early), SCENARIO(two_forms), SCENARIO(past_window), SCENARIO(funneled), SCENARIO(interleaved),
+        SCENARIO(correct),
     };
     CHECK_EQ(argc, 2);
     int level = strcmp(argv[1], "funneled") ? MPI_THREAD_SERIALIZED : MPI_THREAD_FUNNELED;

@@ -127,17 +127,12 @@ fn mixed_forms(graph: &Graph) -> Option<String> {
     let mut seen = HashMap::new();
     let mut awaited =
         graph.waits().filter_map(|(_, wait, _)| collective_of(wait.operations.first()?));
-    let in_two_series = awaited
-        .any(|(id, number)| *seen.entry(id).or_insert(Series::of(number)) != Series::of(number));
-    // Under `--check` there is one series, and a blocking call begins under its number's complement.
-    let testimonies = graph.ranks.iter().filter_map(RankStatus::testimony);
-    let steps = testimonies
-        .flat_map(|it| it.waits.iter().flat_map(|wait| &wait.operations).chain(&it.unexpected));
-    let mut tags = HashMap::new();
-    let mut calls = steps.filter_map(|step| Some((collective_of(step)?, step.tag)));
-    (in_two_series || calls.any(|(call, tag)| *tags.entry(call).or_insert(tag) != tag)).then(|| {
-        "A blocking collective never matches a nonblocking one; use one form on all ranks.".into()
-    })
+    awaited
+        .any(|(id, number)| *seen.entry(id).or_insert(Series::of(number)) != Series::of(number))
+        .then(|| {
+            "A blocking collective never matches a nonblocking one; use one form on all ranks."
+                .into()
+        })
 }
 
 /// Messages that a waiting receive would take if one thing about them were different.
@@ -331,7 +326,7 @@ fn doubts(graph: &Graph) -> Vec<String> {
         those(|said| said.has_timer),
         "has",
         "have",
-        "an armed timer, whose signal could still step in; if it will not, this is a deadlock",
+        "an armed timer or a child, whose signal could still step in; if it will not, this is a deadlock",
     );
     add(
         those(|said| said.is_open || said.hears_strangers),

@@ -17,7 +17,8 @@ pub fn statics(elf: &object::File) -> Vec<Variable> {
         elf.symbols().filter(|symbol| symbol.kind() == SymbolKind::Data && symbol.size() > 0);
     let variable = |symbol: object::Symbol| {
         let name = addr2line::demangle_auto(symbol.name().ok()?.into(), None).into();
-        Some(Variable { name, offset: symbol.address() as i64, size: symbol.size() })
+        let size = symbol.size();
+        Some(Variable { name, offset: symbol.address() as i64, size, room: size })
     };
     data.filter_map(variable).collect()
 }
@@ -38,9 +39,34 @@ pub fn locals(elf: &object::File<'static>, address: u64) -> gimli::Result<Vec<Va
         let unit = unit.unit_ref(&dwarf);
         if holds(unit.unit_ranges()?, address)? {
             search(unit, unit.entries_tree(None)?.root()?, (address, false), &mut found)?;
+            if is_optimised(unit) {
+                allow_for_sharing(&mut found);
+            }
         }
     }
     Ok(found)
+}
+
+/// gcc notes its options. Without that note, any may have been given.
+fn is_optimised(unit: UnitRef<Bytes>) -> bool {
+    let options = || {
+        let value =
+            unit.entries_tree(None).ok()?.root().ok()?.entry().attr_value(gimli::DW_AT_producer)?;
+        Some(unit.attr_string(value).ok()?.to_string_lossy())
+    };
+    options().filter(|it| it.contains(" -g")).is_none_or(|options| {
+        options.split(' ').rfind(|it| it.starts_with("-O")).is_some_and(|level| level != "-O0")
+    })
+}
+
+/// An optimiser lets a temporary, which has no entry, use the place of a variable that is not live.
+/// Both start together, so the next variable or the frame's end is all that bounds it.
+fn allow_for_sharing(variables: &mut [Variable]) {
+    let starts = Vec::from_iter(variables.iter().map(|it| it.offset).chain([0]));
+    for variable in variables {
+        let next = starts.iter().filter(|&&start| start > variable.offset).min();
+        variable.room = variable.size.max(next.map_or(0, |next| next.abs_diff(variable.offset)));
+    }
 }
 
 fn holds(mut ranges: gimli::RangeIter<Bytes>, address: u64) -> gimli::Result<bool> {
@@ -105,7 +131,8 @@ fn variable(unit: UnitRef<Bytes>, entry: &Entry) -> Option<Variable> {
     let entry = declared.as_ref().unwrap_or(entry);
     let name =
         unit.attr_string(entry.attr_value(gimli::DW_AT_name)?).ok()?.to_string_lossy().into();
-    Some(Variable { name, offset, size: size(unit, reference(entry, gimli::DW_AT_type)?, 0)? })
+    let size = size(unit, reference(entry, gimli::DW_AT_type)?, 0)?;
+    Some(Variable { name, offset, size, room: size })
 }
 
 fn size(unit: UnitRef<Bytes>, offset: UnitOffset, depth: usize) -> Option<u64> {
