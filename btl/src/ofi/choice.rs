@@ -132,9 +132,7 @@ fn slingshot_key(device: &str, [devices, services, networks]: [&str; 3]) -> Opti
 
 /// The nearest to the GPU or else the CPUs. Ranks take turns among those that are equally near.
 pub fn nearest<'a>(offers: &'a [Offer], rank: u32, gpu: Option<&str>) -> &'a Offer {
-    let distance = |offer: &Offer| {
-        offer.bus_address.as_ref().map(|it| pci::distance(&Path::new(pci::DEVICES).join(it), gpu))
-    };
+    let distance = |offer: &Offer| offer.on_bus().map(|it| pci::distance(&it, gpu));
     let least = offers.iter().map(distance).min();
     let equals: Vec<_> = offers.iter().filter(|it| Some(distance(it)) == least).collect();
     equals[rank as usize % equals.len()]

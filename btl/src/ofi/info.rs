@@ -2,13 +2,14 @@
 
 use std::ffi::{CString, c_int};
 use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
 use candor_base::above_stdio;
 use candor_base::topology::CpuSet;
 
 use super::ffi::{self, Library, text};
-use crate::fabric::Hooks;
+use crate::fabric::{Hooks, pci};
 
 /// Every way of registering memory that the transport can follow.
 const MR_MODES: c_int = ffi::MR_LOCAL
@@ -124,6 +125,11 @@ impl Offer {
                 most_receives: (*entry.rx_attr).size,
             })
         }
+    }
+
+    /// The adapter's place in sysfs.
+    pub fn on_bus(&self) -> Option<PathBuf> {
+        self.bus_address.as_ref().map(|it| Path::new(pci::DEVICES).join(it))
     }
 
     /// The provider without any layer above it.

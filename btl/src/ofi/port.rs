@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use candor_base::sys::{complain, host_name};
@@ -10,7 +11,8 @@ use candor_base::sys::{complain, host_name};
 use super::endpoint::{COMPLETIONS, Completion, Endpoint, LOCAL_ACCESS, Local, Operation, Region};
 use super::info::Offer;
 use super::{Config, ffi};
-use crate::fabric::{Debit, EAGER_LIMIT, GpuCache, RegistrationCache, is_first_to_speak};
+use crate::accelerator::Device;
+use crate::fabric::{Debit, EAGER_LIMIT, GpuCache, RegistrationCache, is_first_to_speak, pci};
 use crate::{Direction, Peer, Registration, Span};
 
 /// From this size on, memory is worth pinning for one transfer.
@@ -116,6 +118,9 @@ pub struct Port {
     free: Vec<Local>,
     send_buffers: usize,
     pub gpus: GpuCache<Region>,
+    /// The adapter's place in sysfs, and whether it is near enough to each GPU that has been used.
+    on_bus: Option<PathBuf>,
+    is_near: Vec<(Device, bool)>,
 }
 
 impl Port {
@@ -131,6 +136,8 @@ impl Port {
             free: endpoint.buffers(BUFFERS_AT_ONCE, sizes.frame)?,
             send_buffers: BUFFERS_AT_ONCE,
             gpus: GpuCache::default(),
+            on_bus: offer.on_bus(),
+            is_near: Vec::new(),
             endpoint,
         };
         port.post_receives().map(|()| port)
@@ -212,6 +219,18 @@ impl Port {
         self.free.push(buffer);
     }
 
+    /// Whether the adapter had better work on this GPU's memory than on a staged copy.
+    fn is_near(&mut self, gpu: Device) -> bool {
+        let known = self.is_near.iter().find(|(it, _)| *it == gpu);
+        known.map(|&(_, is_near)| is_near).unwrap_or_else(|| {
+            let distance =
+                self.on_bus.as_ref().map(|it| pci::distance(it, Some(gpu.bus_address())));
+            let is_near = distance != Some(pci::ACROSS_PROCESSORS);
+            self.is_near.push((gpu, is_near));
+            is_near
+        })
+    }
+
     /// Whether a get or a put with this peer is with the provider, as far as it has said.
     pub fn has_pieces_with(&self, peer: Peer) -> bool {
         let is_its = |(number, work): (usize, &Option<Work>)| {
@@ -263,7 +282,8 @@ impl Registering<'_> {
     }
 
     fn on_gpu(&mut self, memory: Span) -> Option<Arc<Region>> {
-        let (Port { endpoint, gpus, .. }, gpu) = (&mut *self.port, memory.device()?);
+        let gpu = memory.device().filter(|&gpu| self.port.is_near(gpu))?;
+        let Port { endpoint, gpus, .. } = &mut *self.port;
         let allocation = gpu
             .allocation(memory.address())
             .filter(|it| it.is_shareable && endpoint.reaches_gpus)?;
