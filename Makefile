@@ -218,7 +218,7 @@ test-torch:
 test-hwloc:
 	$(CARGO) test -p candor-mpirun --features hwloc --lib binding
 
-RDMA_GROUPS ?= paths ofi gpu faults programs $(if $(RDMA_JOBS),own)
+RDMA_GROUPS ?= paths ofi gpu faults programs ofi_programs $(if $(RDMA_JOBS),own)
 test-rdma:
 	$(MAKE) --silent install PREFIX="$(demo)" DESTDIR=
 	CARGO="$(CARGO)" tests/rdma/units
