@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Barrier, Mutex};
 
 use candor_tests::harness::{Program, Running, command, run};
@@ -12,11 +13,16 @@ use candor_tests::harness::{Program, Running, command, run};
 struct Server {
     store: Mutex<HashMap<String, String>>,
     barrier: Barrier,
+    gets: AtomicUsize,
 }
 
 const LONGEST_VALUE: usize = 64;
 
 impl Server {
+    fn new(ranks: usize) -> Self {
+        Self { store: Mutex::default(), barrier: Barrier::new(ranks), gets: AtomicUsize::new(0) }
+    }
+
     /// Serves one rank, and returns its last command.
     fn serve(&self, socket: UnixStream) -> String {
         let mut last = String::new();
@@ -34,6 +40,7 @@ impl Server {
                     "put_result rc=0".into()
                 }
                 "get" => {
+                    self.gets.fetch_add(1, Relaxed);
                     format!("get_result rc=0 value={}", self.store.lock().unwrap()[fields["key"]])
                 }
                 "barrier_in" => {
@@ -56,16 +63,16 @@ fn under_pmi(
     ranks: usize,
     argument: &str,
 ) -> Vec<(Running, std::thread::JoinHandle<String>)> {
-    under_pmi_with(program, ranks, argument, &[])
+    under_pmi_with(&Arc::new(Server::new(ranks)), program, ranks, argument, &[])
 }
 
 fn under_pmi_with(
+    server: &Arc<Server>,
     program: &Program,
     ranks: usize,
     argument: &str,
     variables: &[(&str, &str)],
 ) -> Vec<(Running, std::thread::JoinHandle<String>)> {
-    let server = Arc::new(Server { store: Mutex::default(), barrier: Barrier::new(ranks) });
     let start = |rank: usize| {
         let (server, (ours, theirs)) = (server.clone(), UnixStream::pair().unwrap());
         let mut process = command(&program.path);
@@ -80,8 +87,7 @@ fn under_pmi_with(
 #[test]
 fn a_rank_that_never_calls_mpi_init_is_missed() {
     let program = Program::build("launch/neighbours.c");
-    let (server, (ours, theirs)) =
-        (Server { store: Mutex::default(), barrier: Barrier::new(2) }, UnixStream::pair().unwrap());
+    let (server, (ours, theirs)) = (Server::new(2), UnixStream::pair().unwrap());
     std::thread::spawn(move || server.serve(ours));
     let mut rank = command(&program.path);
     rank.arg("2").stdin(OwnedFd::from(theirs)).env("CANDOR_STALL_LIMIT", "1");
@@ -94,7 +100,8 @@ fn ranks_notice_a_death_that_the_launcher_does_not_tell() {
     let program = Program::build("survival/scenarios.c");
     for transports in ["sm,self", "tcp,self"] {
         let variables = [("OMPI_MCA_mpi_ft_enable", "true"), ("OMPI_MCA_btl", transports)];
-        let ranks = under_pmi_with(&program, 6, "collectives", &variables);
+        let ranks =
+            under_pmi_with(&Arc::new(Server::new(6)), &program, 6, "collectives", &variables);
         let outcomes = Vec::from_iter(ranks.into_iter().map(|(rank, _)| rank.finish()));
         assert_eq!(outcomes.iter().filter(|it| it.status.success()).count(), 5, "{}", outcomes[0]);
         outcomes[0].assert_says(&["5 of 6 have survived"]);
@@ -108,6 +115,19 @@ fn ranks_join_and_share_memory_through_pmi() {
         process.finish().assert_succeeded().assert_says(&[&format!("rank {rank} of 3 passed")]);
         assert_eq!(server.join().unwrap(), "cmd=finalize");
     }
+}
+
+#[test]
+fn one_rank_of_a_host_reads_the_store() {
+    let (program, server) = (Program::build("launch/neighbours.c"), Arc::new(Server::new(24)));
+    for (rank, (process, _)) in
+        under_pmi_with(&server, &program, 24, "24", &[]).into_iter().enumerate()
+    {
+        process.finish().assert_succeeded().assert_says(&[&format!("rank {rank} of 24 passed")]);
+    }
+    // Each piece is read once, and the two with the job's secret by all.
+    let (gets, pieces) = (server.gets.load(Relaxed), server.store.lock().unwrap().len());
+    assert_eq!(gets, pieces + 2 * 23);
 }
 
 #[test]

@@ -65,7 +65,7 @@ impl Job {
         };
         let table: Vec<_> = match &self.starter {
             Starter::Mpirun(connection) => connection.next_addresses()?,
-            Starter::Foreign(foreign) => full(foreign.allgather("address", ours)?),
+            Starter::Foreign(foreign) => full(foreign.exchange_addresses(ours)?),
             Starter::Nobody => full(vec![ours.into()]),
             Starter::Simulator { hosts } => full(super::simulated::addresses_like(ours, hosts)),
         };

@@ -1,30 +1,25 @@
 //! Joining a job that another launcher started, which offers no more than a way to swap bytes.
 
-use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixListener;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use candor_base::codec::{Wire, wire};
+use candor_base::codec::Wire;
 use candor_base::error::{Context, bail};
-use candor_base::failure;
-use candor_base::sys::{self, Poll, socket};
+use candor_base::sys::{self, Poll};
 use candor_base::topology::CpuSet;
 
+use super::lock;
+use super::neighbours::{GivesUp, Meeting, Neighbours};
 use super::pmi::Pmi;
 use super::pmix::Pmix;
-use super::{lock, new_host_files};
 use crate::protocol::Welcome;
 use crate::{Result, Settings};
 
 /// The variables that announce a PMI-1 or a PMIx server.
 pub(crate) const VARIABLES: [&str; 4] = ["PMI_FD", "PMI_PORT", "PMIX_RANK", "PMIX_NAMESPACE"];
-
-/// How long a rank waits for its host's memory before it makes do with TCP.
-const HANDOVER_PATIENCE: Duration = Duration::from_secs(20);
 
 /// How long a rank that is done with MPI waits for others to start it, which they may never do.
 /// Without this rank they can no longer reach each other.
@@ -33,6 +28,24 @@ const STAYS_FOR_LATECOMERS: Duration = Duration::from_secs(3);
 const STAYS_FOR_EXCHANGE: Duration = Duration::from_secs(30);
 /// How often a fence asks whether to give up.
 pub(super) const FENCE_TURN: Duration = Duration::from_millis(100);
+
+const VERSIONS_DIFFER: &str =
+    "the ranks have different versions of Candor; install one on all hosts";
+const UNREACHED: &str = "cannot reach the other ranks through the launcher";
+
+/// Gives false if it has given up.
+pub(super) fn await_input(source: BorrowedFd, gives_up: GivesUp) -> bool {
+    loop {
+        let mut poll = Poll::new();
+        poll.readable(source, ());
+        poll.until(Instant::now() + FENCE_TURN);
+        if !poll.wait().is_empty() {
+            return true;
+        } else if gives_up() {
+            return false;
+        }
+    }
+}
 
 pub(super) fn number_in(variable: &str) -> Option<u32> {
     std::env::var(variable).ok()?.trim().parse().ok()
@@ -53,7 +66,7 @@ pub(super) trait Server: Send {
 
     /// Waits for all ranks, and makes what they have put visible. If it gives up, the only call
     /// that may follow is [`leave`](Self::leave).
-    fn fence(&mut self, gives_up: &dyn Fn() -> bool) -> Result<()>;
+    fn fence(&mut self, gives_up: GivesUp) -> Result<()>;
 
     fn get(&mut self, rank: u32, key: &str) -> Result<Vec<u8>>;
 
@@ -66,39 +79,10 @@ pub(super) struct Foreign {
     identity: Identity,
     /// `None` once we have left.
     server: Mutex<Option<Box<dyn Server>>>,
+    /// From joining until the addresses have been exchanged.
+    neighbours: Mutex<Option<Neighbours>>,
     has_met_all: AtomicBool,
     leaving_since: OnceLock<Instant>,
-}
-
-wire! {
-    /// What each rank tells all others before any transport exists.
-    struct Whereabouts {
-        host: String,
-        /// Equal where an abstract socket can reach: one kernel, one network namespace, one user.
-        domain: String,
-        /// Names this rank's socket and, if it is its host's lowest, the host's memory.
-        nonce: u64,
-        cpus: String,
-        /// Rank 0 draws it for all.
-        secret: Option<[u8; 32]>,
-    }
-}
-
-fn socket_name(nonce: u64) -> String {
-    format!("candor-rank-{nonce:016x}")
-}
-
-impl Whereabouts {
-    fn here(rank: u32) -> io::Result<Self> {
-        let host = sys::host_name();
-        Ok(Self {
-            domain: format!("{} {}", sys::network_domain().unwrap_or(host.clone()), sys::user()),
-            host,
-            nonce: sys::random_id()?,
-            cpus: CpuSet::allowed()?.to_string(),
-            secret: (rank == 0).then(sys::random).transpose()?,
-        })
-    }
 }
 
 impl Foreign {
@@ -124,8 +108,9 @@ impl Foreign {
                 identity.size
             );
         }
-        let (has_met_all, leaving_since) = Default::default();
-        Ok(Some(Self { identity, server: Mutex::new(Some(server)), has_met_all, leaving_since }))
+        let (neighbours, has_met_all, leaving_since) = Default::default();
+        let server = Mutex::new(Some(server));
+        Ok(Some(Self { identity, server, neighbours, has_met_all, leaving_since }))
     }
 
     /// What this rank knows without the others.
@@ -148,101 +133,135 @@ impl Foreign {
         self.leaving_since.get_or_init(Instant::now);
     }
 
-    fn fence(&self, server: &mut dyn Server, while_waiting: &dyn Fn()) -> Result<()> {
+    fn gives_up(&self) -> bool {
         let has_met_all = self.has_met_all.load(Relaxed);
         let patience = if has_met_all { STAYS_FOR_EXCHANGE } else { STAYS_FOR_LATECOMERS };
-        server.fence(&|| {
-            while_waiting();
-            self.leaving_since.get().is_some_and(|since| since.elapsed() > patience)
-        })?;
-        self.has_met_all.store(true, Relaxed);
-        Ok(())
+        self.leaving_since.get().is_some_and(|since| since.elapsed() > patience)
     }
 
-    /// Gives every rank's `value` to every rank. Each use has its own `key`.
-    pub fn allgather(&self, key: &str, value: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.allgather_and(key, value, &|| {})
+    fn with_server<R>(&self, act: impl FnOnce(&mut dyn Server) -> Result<R>) -> Result<R> {
+        match &mut *lock(&self.server) {
+            Some(server) => act(&mut **server).context(UNREACHED),
+            None => bail!(Disconnected, "this process has left its launcher"),
+        }
     }
 
-    fn allgather_and(
+    /// Gives rank 0's `value` to every rank. Each use has its own `key`.
+    pub fn broadcast(&self, key: &str, value: impl FnOnce() -> Vec<u8>) -> Result<Vec<u8>> {
+        self.broadcast_until(key, value, &|| self.gives_up())
+    }
+
+    fn broadcast_until(
         &self,
         key: &str,
+        value: impl FnOnce() -> Vec<u8>,
+        gives_up: GivesUp,
+    ) -> Result<Vec<u8>> {
+        self.with_server(|server| {
+            if self.identity.rank == 0 {
+                server.put(key, &value())?;
+            }
+            server.fence(gives_up)?;
+            self.has_met_all.store(true, Relaxed);
+            server.get(0, key)
+        })
+    }
+
+    /// Gives every rank's address to every rank. It follows [`join`](Self::join), once.
+    pub fn exchange_addresses(&self, ours: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let Some(neighbours) = lock(&self.neighbours).take() else {
+            bail!(Disconnected, "this process has left its launcher")
+        };
+        self.allgather(&neighbours, "address", ours, &|| self.gives_up())
+    }
+
+    /// A host's values are stored as one record, by its lowest rank, and one rank of each host reads
+    /// the records. It needs no list of hosts: the first rank that no record so far has covered is
+    /// the lowest of another.
+    fn allgather(
+        &self,
+        neighbours: &Neighbours,
+        key: &str,
         value: &[u8],
-        while_waiting: &dyn Fn(),
+        gives_up: GivesUp,
     ) -> Result<Vec<Vec<u8>>> {
-        let Some(server) = &mut *lock(&self.server) else {
-            bail!(Disconnected, "this process has left its launcher")
-        };
-        let Identity { rank: me, size, .. } = self.identity;
-        let gathered = server
-            .put(key, value)
-            .and_then(|()| self.fence(&mut **server, while_waiting))
-            .and_then(|()| {
-                (0..size)
-                    .map(|rank| if rank == me { Ok(value.into()) } else { server.get(rank, key) })
-                    .collect()
-            });
-        gathered.context("cannot reach the other ranks through the launcher")
+        let Identity { rank, size, .. } = self.identity;
+        let locals = neighbours.allgather((rank, value.to_vec()), gives_up).context(UNREACHED)?;
+        self.with_server(|server| {
+            if locals[0].0 == rank {
+                server.put(key, &write_record(&locals))?;
+            }
+            server.fence(gives_up)?;
+            neighbours.share(gives_up, || {
+                let mut table = vec![None; size as usize];
+                for lowest in 0..size {
+                    if table[lowest as usize].is_none()
+                        && read_record(&server.get(lowest, key)?, &mut table).is_none()
+                    {
+                        bail!(Incompatible, "{VERSIONS_DIFFER}");
+                    }
+                }
+                Ok(table.into_iter().map(Option::unwrap_or_default).collect())
+            })
+        })
     }
 
-    /// Gives rank 0's `value` to every rank.
-    pub fn broadcast(&self, key: &str, value: impl FnOnce() -> Vec<u8>) -> Result<Vec<u8>> {
-        let Some(server) = &mut *lock(&self.server) else {
-            bail!(Disconnected, "this process has left its launcher")
-        };
-        let put = if self.identity.rank == 0 { server.put(key, &value()) } else { Ok(()) };
-        let value =
-            put.and_then(|()| self.fence(&mut **server, &|| {})).and_then(|()| server.get(0, key));
-        value.context("cannot reach the other ranks through the launcher")
-    }
-
-    /// Finds out who shares this host, and gets the host's files from the lowest of them.
+    /// Finds out who shares this host, and gets the host's files.
     pub fn join(&self, while_waiting: &dyn Fn()) -> Result<(Welcome, Vec<OwnedFd>)> {
-        let rank = self.identity.rank;
-        let ours = Whereabouts::here(rank).context("cannot draw random numbers")?;
-        let listener = socket::listen(&socket_name(ours.nonce)).ok();
-        let all = self.allgather_and("where", &ours.encode(), while_waiting)?;
-        let all: Option<Vec<_>> = all.iter().map(|bytes| Whereabouts::decode(bytes)).collect();
-        let Some((all, secret)) = all.and_then(|all| all[0].secret.map(|secret| (all, secret)))
-        else {
-            return Err(failure!(
-                Incompatible,
-                "the ranks have different versions of Candor; install one on all hosts"
-            ));
+        let gives_up = &|| {
+            while_waiting();
+            self.gives_up()
+        };
+        let first = self.first_place().context("cannot draw random numbers")?;
+        let drawn: [u8; 32] = sys::random().context("cannot draw random numbers")?;
+        let job = self.broadcast_until("job", || (first.id, drawn).encode(), gives_up)?;
+        let Some((id, secret)) = Wire::decode(&job) else {
+            bail!(Incompatible, "{VERSIONS_DIFFER}")
         };
 
-        let locals: Vec<_> =
-            (0..).zip(&all).filter(|(_, other)| other.domain == ours.domain).collect();
-        let (lowest, leader) = locals[0];
-        let cpus_of = |local: &Whereabouts| local.cpus.parse::<CpuSet>().unwrap_or_default();
-        let cpus = CpuSet::union(&Vec::from_iter(locals.iter().map(|(_, local)| cpus_of(local))));
+        let meeting = Meeting::attend(&secret);
+        self.with_server(|server| {
+            server.fence(&|| {
+                meeting.admit();
+                gives_up()
+            })
+        })?;
+        let (neighbours, memory_id, files) =
+            meeting.close(gives_up).context("cannot create shared memory")?;
+
+        let (rank, our_cpus) = (first.rank, CpuSet::allowed().context("cannot read the CPU mask")?);
+        let ours = (first.host.clone(), our_cpus.to_string());
+        let locals = neighbours.allgather((rank, ours), gives_up).context(UNREACHED)?;
+        let (lowest, (name, _)) = &locals[0];
+        // Containers on different hosts may have one name, and so may namespaces on one.
+        let spoken = if rank == *lowest { name.as_bytes() } else { &[] };
+        let names = self.allgather(&neighbours, "host", spoken, gives_up)?;
+        let is_unique = names.iter().filter(|it| *it == name.as_bytes()).count() == 1;
+        *lock(&self.neighbours) = Some(neighbours);
+
+        if files.is_empty() {
+            let host = format!("{}#{rank}", first.host);
+            return Ok((Welcome { id, secret, memory_id, host, ..first }, files));
+        }
+        let cpus = locals.iter().map(|(_, (_, cpus))| cpus.parse().unwrap_or_default());
+        let cpus = CpuSet::union(&Vec::<CpuSet>::from_iter(cpus));
         // The count falls below our own CPUs only where a quota applies.
-        let quota = Some(sys::cpu_count()).filter(|&count| count < cpus_of(&ours).len());
-        let mut place = Welcome {
-            id: all[0].nonce,
+        let quota = Some(sys::cpu_count()).filter(|&count| count < our_cpus.len());
+        let place = Welcome {
+            id,
             secret,
-            host: unique_name(&all, lowest),
-            memory_id: leader.nonce,
+            host: if is_unique { name.clone() } else { format!("{name}#{lowest}") },
+            memory_id,
             local_rank: locals.partition_point(|&(other, _)| other < rank) as u32,
             local_size: locals.len() as u32,
             crowded: locals.len() > quota.unwrap_or(cpus.len()),
-            ..self.first_place().context("cannot draw random numbers")?
+            ..first
         };
-        let files = if rank == lowest {
-            let files = new_host_files().context("cannot create shared memory")?;
-            locals[1..].iter().for_each(|(_, local)| _ = hand_over(local.nonce, &secret, &files));
-            files
-        } else {
-            listener.and_then(|listener| take_over(&listener, &secret)).unwrap_or_default()
-        };
-        if files.is_empty() {
-            (place.host, place.local_rank, place.local_size) =
-                (format!("{}#{rank}", ours.host), 0, 1);
-        }
         Ok((place, files))
     }
 
     pub fn leave(&self) {
+        lock(&self.neighbours).take();
         lock(&self.server).take().into_iter().for_each(|mut server| server.leave());
     }
 
@@ -254,46 +273,25 @@ impl Foreign {
     }
 }
 
-/// The host name of a domain's lowest rank, with its number added if another domain has that name too.
-fn unique_name(all: &[Whereabouts], lowest: u32) -> String {
-    let leader = &all[lowest as usize];
-    let mut names = BTreeMap::new();
-    all.iter().for_each(|rank| _ = names.entry(&rank.domain).or_insert(&rank.host));
-    match names.values().filter(|&&name| *name == leader.host).count() {
-        1 => leader.host.clone(),
-        _ => format!("{}#{lowest}", leader.host),
-    }
+/// The values of a host's ranks begin alike, with the release, the settings and the host's name. A
+/// record has each without the front that it shares with the one before, since PMI-1 takes a round
+/// trip for every few hundred bytes.
+fn write_record(values: &[(u32, Vec<u8>)]) -> Vec<u8> {
+    let mut last = &[][..];
+    let entries = values.iter().map(|(rank, value)| {
+        let shared = value.iter().zip(last).take_while(|(one, other)| one == other).count();
+        last = value;
+        (*rank, (shared as u32, value[shared..].to_vec()))
+    });
+    Vec::from_iter(entries).encode()
 }
 
-fn hand_over(nonce: u64, secret: &[u8; 32], files: &[OwnedFd]) -> io::Result<()> {
-    let files: Vec<_> = files.iter().map(AsFd::as_fd).collect();
-    socket::send(socket::connect(&socket_name(nonce))?.as_fd(), secret, &files)
-}
-
-fn take_over(listener: &UnixListener, secret: &[u8; 32]) -> Option<Vec<OwnedFd>> {
-    let deadline = Instant::now() + HANDOVER_PATIENCE;
-    let mut callers = Vec::new();
-    while Instant::now() < deadline {
-        callers.extend(socket::accept(listener));
-        let mut poll = Poll::new();
-        poll.readable(listener.as_fd(), None);
-        callers
-            .iter()
-            .enumerate()
-            .for_each(|(index, caller)| poll.readable(caller.as_fd(), Some(index)));
-        poll.until(deadline);
-        for index in poll.wait().into_iter().flatten().rev() {
-            let (mut proof, mut files) = (Vec::new(), Vec::new());
-            let _ = socket::receive(
-                callers.remove(index).as_fd(),
-                &mut proof,
-                secret.len(),
-                &mut files,
-            );
-            if proof == secret {
-                return Some(files);
-            }
-        }
+fn read_record(record: &[u8], table: &mut [Option<Vec<u8>>]) -> Option<()> {
+    let mut value = Vec::new();
+    for (rank, (shared, rest)) in Vec::<(u32, (u32, Vec<u8>))>::decode(record)? {
+        value.truncate(shared as usize);
+        value.extend(rest);
+        *table.get_mut(rank as usize)? = Some(value.clone());
     }
-    None
+    Some(())
 }

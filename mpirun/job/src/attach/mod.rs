@@ -7,6 +7,7 @@ mod deaths;
 mod foreign;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+mod neighbours;
 mod pmi;
 mod pmix;
 mod services;

@@ -4,14 +4,14 @@ use std::io::{BufRead, BufReader, Read};
 use std::net::TcpStream;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use candor_base::above_stdio;
 use candor_base::error::{Context, bail};
 use candor_base::failure;
-use candor_base::sys::{self, Poll, socket};
+use candor_base::sys::{self, socket};
 
-use super::foreign::{FENCE_TURN, Identity, Server, number_in};
+use super::foreign::{Identity, Server, await_input, number_in};
 use crate::Result;
 
 const MAX_LINE: u64 = 64 << 10;
@@ -143,15 +143,9 @@ impl Server for Pmi {
 
     fn fence(&mut self, gives_up: &dyn Fn() -> bool) -> Result<()> {
         self.send("barrier_in")?;
-        while self.socket.buffer().is_empty() {
-            let mut poll = Poll::new();
-            poll.readable(self.socket.get_ref().as_fd(), ());
-            poll.until(Instant::now() + FENCE_TURN);
-            if !poll.wait().is_empty() {
-                break;
-            } else if gives_up() {
-                bail!(Disconnected, "not all have started MPI");
-            }
+        let socket = &self.socket;
+        if socket.buffer().is_empty() && !await_input(socket.get_ref().as_fd(), gives_up) {
+            bail!(Disconnected, "not all have started MPI");
         }
         self.receive("barrier_out").map(drop)
     }

@@ -236,7 +236,7 @@ impl Server for Pmix {
         };
         collect.key[..COLLECT.len()].copy_from_slice(COLLECT);
         let (sender, outcome) = mpsc::channel::<c_int>();
-        // There are at most three fences.
+        // There are at most five fences.
         let (everyone, collect, sender) =
             Box::leak(Box::new((Proc { rank: WHOLE_JOB, ..self.me }, collect, sender)));
         match (self.library.fence)(everyone, One::Item, collect, One::Item, tell, sender) {
