@@ -135,10 +135,10 @@ impl Checker {
         all().try_for_each(|data| self.inspect_bounds(data))?;
         let (written, read): (Vec<_>, Vec<_>) = all().partition(|data| data.writes);
         let pieces = sorted_pieces(&written);
-        refuse_double_writes(&written, &pieces)?;
         if !pieces.is_empty() && first_shared(&pieces, &sorted_pieces(&read)).is_some() {
             return Err(aliasing());
         }
+        refuse_double_writes(&written, &pieces)?;
         all().try_for_each(|data| self.refuse_conflict(data))
     }
 
