@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 
 use candor_base::codec::Wire;
-use candor_pml::{Buffer, Class, Error, Result};
+use candor_pml::{Buffer, Cause, Class, Error, Result};
 
 use super::{decode, decode_all, view};
 use crate::Communicator;
@@ -68,7 +68,8 @@ impl Communicator {
         root: u32,
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let (class, mut body) = match (self.rank() == root).then(work) {
+        let outcome = (self.rank() == root).then(work);
+        let (class, mut body) = match &outcome {
             None => (usize::MAX, Vec::new()),
             Some(Ok(value)) => (usize::MAX, value.encode()),
             Some(Err(error)) => (error.class() as usize, error.sentence().into()),
@@ -76,10 +77,12 @@ impl Communicator {
         let (class, len) = self.bcast_value(&(class, body.len()), root)?;
         body.resize(len, 0);
         let body = self.run_in_place(bcast(body, root), Label::COMMUNICATOR)?;
-        match Class::ALL.get(class) {
-            Some(&class) => Err(Error::new(class, String::from_utf8_lossy(&body))),
+        outcome.unwrap_or_else(|| match Class::ALL.get(class) {
+            Some(&class) => {
+                Err(Error::new(class, String::from_utf8_lossy(&body)).caused_by(Cause::PeerFailed))
+            }
             None => decode(&body),
-        }
+        })
     }
 
     /// Rank 0 gets all ranks' values, and the others none. It uses the program's lane, so the

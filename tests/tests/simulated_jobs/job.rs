@@ -12,6 +12,8 @@ use candor_tests::simulator::words::WORD;
 use candor_tests::simulator::{Conditions, Dice, Port, SharedWire};
 use candor_watch::Board;
 
+use crate::watch::Sentence;
+
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub id: u64,
@@ -74,6 +76,7 @@ pub struct Job {
     pub wire: SharedWire,
     /// One for each host.
     pub boards: Vec<Arc<Board>>,
+    pub sentence: Sentence,
 }
 
 impl Job {
@@ -110,7 +113,7 @@ impl Job {
                 wire.lock().disconnect(runtime.me());
             });
         }
-        Self { fibres, wire, boards }
+        Self { fibres, wire, boards, sentence: Sentence::default() }
     }
 
     pub fn run_for(&mut self, time: std::time::Duration) {

@@ -55,6 +55,8 @@ fn run(series: &Series, seeds: Range<u64>) -> BTreeMap<Ending, usize> {
 #[test]
 fn random_programs_end_as_they_must() {
     assert_eq!(run(&PROGRAMS, 0..150).len(), 5, "some kind of ending never came");
+    // The leader of the other group dies while an intercommunicator is being made.
+    assert!(run(&PROGRAMS, 274..275).contains_key(&Ending::Death));
 }
 
 #[test]

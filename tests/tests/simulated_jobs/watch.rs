@@ -50,8 +50,7 @@ impl Job {
         let mut hosts: Vec<_> = self.watchers(plan, phase).into_iter().map(host).collect();
         let size = plan.hosts.len() as u32;
         let mut judge = Judge::unlisted(size, &plan.settings(), fibres::instant());
-        let sentence = Sentence::default();
-        let said = sentence.clone();
+        let said = self.sentence.clone();
         self.fibres.spawn(move || {
             while said.get().is_none() {
                 let now = fibres::instant();
@@ -77,11 +76,13 @@ impl Job {
                 fibres::pass(dues.flatten().fold(judge.next_turn(), Instant::min) - now);
             }
         });
-        sentence
+        self.sentence.clone()
     }
 
     /// What the ranks say of themselves, as for `mpirun --status`.
     pub fn survey(&mut self, plan: &Plan) -> Vec<RankStatus> {
+        // A board has one watcher at a time, so the judge's are dismissed.
+        _ = self.sentence.set(Default::default());
         let mut watchers = self.watchers(plan, fibres::instant);
         watchers
             .iter_mut()
