@@ -53,9 +53,10 @@ impl Sizes {
             sends_per_peer: 32,
         };
         let sizes = match offer.provider.as_str() {
-            // Each frame is a system call, and a remote read a round trip through both kernels.
+            // Each frame is a system call, and a remote read a round trip through both kernels. An
+            // eager message fits one frame, since a stream of those that need two is half as fast.
             "tcp" | "net" => Self {
-                frame: (128 << 10) + 128,
+                frame: (256 << 10) + 128,
                 eager_limit: 256 << 10,
                 short_below: 9 << 10,
                 burst: 60 << 10,
