@@ -290,9 +290,7 @@ fn long_transfers_of_memory_that_stays_registered_are_striped() {
         assert!(job.get(0, from, into));
         assert_eq!(job.moved(), [6]);
 
-        // A window's keys are asked for anew.
-        assert_eq!(job.ranks[0].window(Peer(1), serial), None);
-        job.settle();
+        // A window from before the further ports has had its keys renewed.
         let (data, start) = (job.memory(6 * MIB, 7, Some(0)), job.ranks[0].window(Peer(1), serial));
         assert_eq!(job.ranks[0].put(Peer(1), data, start.unwrap(), 8), Started::Pending);
         job.settle();
