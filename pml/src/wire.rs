@@ -207,10 +207,8 @@ impl Control {
             | Fin { send }
             | Cancelled { send }
             | Refused { send, .. } => Some((send, Role::Send)),
-            PutDone { receive, .. } | Unreadable { receive } | Nudge { receive } => {
-                Some((receive, Role::Receive))
-            }
-            Cancel { .. } | Throttle {} | Resume {} | Unmap { .. } => None,
+            PutDone { receive, .. } | Unreadable { receive } => Some((receive, Role::Receive)),
+            Cancel { .. } | Nudge { .. } | Throttle {} | Resume {} | Unmap { .. } => None,
         }
     }
 }

@@ -142,6 +142,7 @@ impl Progress {
         self.is_watched.load(Relaxed) && self.is_watched.swap(false, Acquire)
     }
 
+    /// If the owner has moved on meanwhile, this may give its next watch, whomever that is on.
     pub fn watch_on(&self, member: usize) -> Option<u64> {
         (self.watched.load(Acquire) == member as u32 + 1).then(|| self.watch.load(Relaxed))
     }

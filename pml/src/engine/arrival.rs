@@ -278,7 +278,14 @@ impl State {
             Control::Cancel { send } => self.drop_cancelled(from, send),
             Control::Cancelled { send } => self.requests.finish(send, Phase::Cancelled),
             Control::Refused { send, class } => self.hear_refusal(send, Class::numbered(class)),
-            Control::Nudge { receive } => self.requests.finish(receive, Phase::Done),
+            // A neighbour reads whom we watch and the watch's id from two words, so it may have got
+            // the id of a later watch on someone else. The one on itself is then over.
+            Control::Nudge { receive } => {
+                let watch = self.requests.pending(receive);
+                if watch.is_some_and(|it| (it.phase, it.peer) == (Phase::Watching, Some(from))) {
+                    self.requests.finish(receive, Phase::Done);
+                }
+            }
             Control::Throttle {} => {
                 let peer = self.peers.get_mut(from);
                 (peer.is_throttled, peer.clear_below) = (true, 0);

@@ -137,6 +137,23 @@ fn vectors_longer_than_the_staging_memory_are_right() {
 }
 
 #[test]
+fn a_nudge_that_names_a_watch_on_another_rank_does_nothing() {
+    static WORD: AtomicU64 = AtomicU64::new(0);
+    let cluster = Cluster::new(3, Conditions::drawn(1, 8));
+    let (context, nothing) = (Context::new(1, Lane::Collective), Buffer::EMPTY);
+    let watch_on = |rank| {
+        let pattern = Pattern { context, source: Some((rank, Peer(rank))), tag: Some(0) };
+        cluster.endpoint(0).start_watch(Incoming::new(pattern, &nothing), &WORD, 0, true)
+    };
+    let watches = [watch_on(1), watch_on(2)];
+    for (watch, expected) in [(watches[0], [false, false]), (watches[1], [false, true])] {
+        cluster.endpoint(2).nudge(Peer(0), watch.to_bits());
+        cluster.settle();
+        assert_eq!(watches.map(|it| cluster.endpoint(0).is_done(it)), expected);
+    }
+}
+
+#[test]
 fn a_watch_ends_even_if_its_nudge_never_leaves_the_sender() {
     static WORD: AtomicU64 = AtomicU64::new(0);
     let cluster = Cluster::new(2, Conditions::drawn(1, 8));
