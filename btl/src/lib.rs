@@ -31,6 +31,6 @@ pub use peer::{Peer, ProcessId};
 pub use postponed::Postponed;
 pub use sleep::Sleep;
 pub use sm::{
-    Commons, Heap, HostMemory, Region, SETTLING, Snapshot, Zeroed, claim_line, copy_past_caches,
+    Commons, Heap, HostMemory, Region, SETTLING, Snapshot, Zeroed, copy_past_caches, prefetch,
 };
 pub use transport::{Capabilities, Command, Rma, Started, Transport};

@@ -100,7 +100,7 @@ settings! {
     btl_ofi_timeout: Duration = Duration::from_secs(10);
     /// Copy large messages straight between processes, where the kernel allows it.
     single_copy: bool = true;
-    /// The smallest message for a single copy while its sender is in MPI. 0 means 1M, or never on an AMD processor with a core for each rank; and any long one among a rank's first 16M.
+    /// The smallest message for a single copy while its sender is in MPI. 0 means 1M, or never on an AMD processor; and any long one among a rank's first 16M.
     single_copy_from: Bytes = Bytes(0);
     /// Algorithms for collectives, each up to a size if one is given, such as `bcast=tree,allreduce=recursive_doubling:64K`.
     coll_algorithms: Vec<String> = Vec::new(), must_agree;

@@ -140,13 +140,26 @@ pub fn words(into: &mut [u8], from: &[u8]) {
 /// Begins to take a cache line from the reader, so that a burst of sends does not wait for each.
 #[inline(always)]
 pub fn claim_line(address: *mut u8) {
-    // SAFETY: a prefetch changes no memory and cannot fault.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, preserves_flags));
+    prefetch::<true>(address);
+}
+
+/// Begins to fetch a cache line that is to be read, or written. Any address will do.
+#[inline(always)]
+pub fn prefetch<const WRITES: bool>(address: *mut u8) {
+    macro_rules! hint {
+        ($instruction:literal) => {
+            // SAFETY: a prefetch changes no memory and cannot fault.
+            unsafe { std::arch::asm!($instruction, in(reg) address, options(nostack, preserves_flags)) }
+        };
     }
+    #[cfg(target_arch = "x86_64")]
+    if WRITES {
+        hint!("prefetchw [{}]")
+    } else {
+        hint!("prefetcht0 [{}]")
+    }
+    #[cfg(target_arch = "aarch64")]
+    if WRITES { hint!("prfm pstl1keep, [{}]") } else { hint!("prfm pldl1keep, [{}]") }
 }
 
 #[cfg(test)]

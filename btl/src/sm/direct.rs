@@ -1,8 +1,12 @@
 //! Single copies, straight between two processes' memory: by the kernel, or within the heap by a
 //! plain copy.
 
-use std::io;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::ops::RangeFrom;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
+
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
+use nix::unistd::Pid;
 
 use super::SharedMemory;
 use super::sync::AtomicU64;
@@ -40,19 +44,23 @@ impl Proof {
 pub struct Threshold {
     usual: usize,
     /// The first use of the pool's pages takes as long as the kernel loses on so many bytes. Until
-    /// it has copied them it takes every long message, so a job pays at most twice the lesser price.
+    /// a rank has sent or received them it takes every long message, so a job pays at most twice the
+    /// lesser price.
     credit: usize,
 }
 
 impl Threshold {
-    pub fn new(setting: Option<usize>, crowded: bool) -> Self {
+    pub fn new(setting: Option<usize>) -> Self {
         let (usual, credit) = match setting {
-            // Where ranks outnumber cores, two copies would not overlap.
-            Some(0) if crowded || !kernel_copies_slowly() => (1 << 20, 16 << 20),
+            Some(0) if !kernel_copies_slowly() => (1 << 20, 16 << 20),
             Some(0) => (usize::MAX, 16 << 20),
             _ => (setting.unwrap_or(usize::MAX), 0),
         };
         Self { usual, credit }
+    }
+
+    pub fn spend(&mut self, bytes: usize) {
+        self.credit = self.credit.saturating_sub(bytes);
     }
 
     pub fn now(&self) -> usize {
@@ -73,37 +81,29 @@ fn kernel_copies_slowly() -> bool {
     false
 }
 
-type Call = unsafe extern "C" fn(
-    libc::pid_t,
-    *const libc::iovec,
-    libc::c_ulong,
-    *const libc::iovec,
-    libc::c_ulong,
-    libc::c_ulong,
-) -> isize;
-
-/// # Safety
-/// `len` bytes at `here` must be valid for what `call` does to them.
-unsafe fn copy(call: Call, pid: u64, here: *mut u8, there: u64, len: usize) -> io::Result<()> {
+/// `step` gets the process, the bytes that are left, and their place there. The kernel moves at most
+/// 2 GiB at a time.
+fn copy(
+    pid: u64,
+    there: u64,
+    len: usize,
+    mut step: impl FnMut(Pid, RangeFrom<usize>, &[RemoteIoVec]) -> nix::Result<usize>,
+) -> io::Result<()> {
     let mut done = 0;
-    // The kernel moves at most 2 GiB at a time.
     while done < len {
-        let span = |start: *mut u8| libc::iovec {
-            iov_base: start.wrapping_add(done).cast(),
-            iov_len: len - done,
-        };
-        // SAFETY: the caller vouches for the local span, and the kernel checks the other.
-        match unsafe { call(pid as libc::pid_t, &span(here), 1, &span(there as *mut u8), 1, 0) } {
-            ..=0 => return Err(io::Error::last_os_error()),
-            bytes => done += bytes as usize,
+        let rest = RemoteIoVec { base: (there as usize).wrapping_add(done), len: len - done };
+        match step(Pid::from_raw(pid as libc::pid_t), done.., &[rest])? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            bytes => done += bytes,
         }
     }
     Ok(())
 }
 
 fn read(pid: u64, address: u64, into: &mut [u8]) -> io::Result<()> {
-    // SAFETY: the slice is writable.
-    unsafe { copy(libc::process_vm_readv, pid, into.as_mut_ptr(), address, into.len()) }
+    copy(pid, address, into.len(), |pid, left, theirs| {
+        process_vm_readv(pid, &mut [IoSliceMut::new(&mut into[left])], theirs)
+    })
 }
 
 impl SharedMemory {
@@ -142,7 +142,7 @@ impl SharedMemory {
         if Remote::is_mapped(address) {
             return self.mapped(address, into.len()).map(|from| into.copy_from_slice(from));
         }
-        self.threshold.credit = self.threshold.credit.saturating_sub(into.len());
+        self.threshold.spend(into.len());
         read(self.permitted(slot)?, address, into)
     }
 
@@ -150,9 +150,9 @@ impl SharedMemory {
         if Remote::is_mapped(address) {
             return self.mapped(address, data.len()).map(|into| into.copy_from_slice(data));
         }
-        let pid = self.permitted(slot)?;
-        // SAFETY: this call only reads the slice.
-        unsafe { copy(libc::process_vm_writev, pid, data.as_ptr().cast_mut(), address, data.len()) }
+        copy(self.permitted(slot)?, address, data.len(), |pid, left, theirs| {
+            process_vm_writev(pid, &[IoSlice::new(&data[left])], theirs)
+        })
     }
 
     pub fn offer(&mut self, slot: usize) -> u64 {

@@ -49,6 +49,7 @@ impl SharedMemory {
         {
             return Lease::grant(&words[place], Remote { address, key: [place as u64, serial] });
         }
+        self.threshold.spend(memory.size());
         let word = Box::new(AtomicU64::new(0));
         let key = [std::ptr::from_ref(&*word).expose_provenance() as u64, serial];
         Lease::grant(word, Remote { address: Remote::private(memory), key })

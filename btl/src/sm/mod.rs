@@ -31,7 +31,7 @@ use std::time::Instant;
 
 use crate::{Capabilities, Peer};
 pub use commons::Commons;
-pub use copy::{claim_line, copy_past_caches};
+pub use copy::{copy_past_caches, prefetch};
 use direct::{Proof, Threshold};
 pub use heap::{Heap, Snapshot};
 use pace::Pace;
@@ -148,7 +148,7 @@ impl SharedMemory {
             asked_at: Instant::now(),
             has_settled: false,
             proof: direct_from.map_or_else(Proof::default, |_| Proof::of_this_process(&nonce)),
-            threshold: Threshold::new(direct_from, crowded),
+            threshold: Threshold::new(direct_from),
             _nonce: nonce,
             offers: 0,
             leases: 0,

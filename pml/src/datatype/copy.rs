@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::{array, iter, ptr};
 
 use super::layout::{Form, Layout, seek, start, strides};
+use super::lookahead::Lookahead;
 use super::{Datatype, Stride};
 
 /// Elements of up to this many runs are copied a field at a time, [`TILE`] elements at once.
@@ -275,6 +276,13 @@ impl Tile<'_> {
                 return Copier::<PACK>::blocks(len, data.zip(packed));
             }
         };
+        if let Some(ahead) = Lookahead::over(len, stride) {
+            let data = steps(copier.base, stride, self.count).inspect(|&run| ahead.fetch(run));
+            return Copier::<PACK>::blocks(
+                len,
+                data.zip(steps(copier.packed, self.size as isize, self.count)),
+            );
+        }
         let done = match len {
             4 if PACK && self.size == len => {
                 self.gather::<u32, 8>(copier.base, stride, copier.packed)

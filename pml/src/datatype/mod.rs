@@ -15,6 +15,7 @@ mod fortran;
 mod geometry;
 mod lattice;
 mod layout;
+mod lookahead;
 mod nesting;
 mod primitive;
 mod recipe;

@@ -5,6 +5,7 @@ use std::ptr;
 
 use super::copy::{CACHE_LINE, INTERLEAVED_TILE};
 use super::layout::Form;
+use super::lookahead::Lookahead;
 use super::{Datatype, Stride};
 
 /// Runs this long on average are copied once, with a call for each. Shorter ones are packed and
@@ -71,11 +72,15 @@ impl Scattered<'_> {
         // Each side's current stride, and how much of its first run has been copied.
         let mut places = [(Stride::default(), 0); 2];
         loop {
-            for ((stride, done), side) in places.iter_mut().zip(&mut sides) {
+            for (((stride, done), side), base) in
+                places.iter_mut().zip(&mut sides).zip([source.base, self.base])
+            {
                 if *done == stride.len {
                     *done = 0;
                     if stride.count > 1 {
                         stride.split_off(1);
+                        Lookahead::over(stride.len, stride.step)
+                            .inspect(|it| it.fetch(base.wrapping_offset(stride.offset)));
                     } else {
                         let Some(next) = side.next() else { return };
                         *stride = next;
