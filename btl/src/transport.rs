@@ -86,6 +86,12 @@ pub trait Transport: Send {
         Some(false)
     }
 
+    /// For [`Rma::Cpu`]: a length up to which the channel would take a packet at once.
+    /// The receiver can drop such a packet without touching its bytes.
+    fn room(&mut self, _peer: Peer) -> usize {
+        0
+    }
+
     /// The address under which the peer can put to this memory. It may be
     /// [mapped](Remote::is_mapped).
     fn address_for(&self, _peer: Peer, memory: Span) -> u64 {

@@ -14,7 +14,8 @@ use crate::request::{RequestId, Role};
 pub const EAGER: u8 = 0;
 /// Match header, the send's id, then data. The receiver answers with a FIN.
 pub const SYNCHRONOUS: u8 = 1;
-/// Ready to send: match header, the send's id, its size, then a [`Source`] if there is one.
+/// Ready to send: match header, the send's id, its size, the size of the [`SPECULATIVE`] packet that
+/// follows or zero, then a [`Source`] if there is one.
 pub const RTS: u8 = 2;
 /// The receive's id and an offset, then data.
 pub const DATA: u8 = 3;
@@ -24,6 +25,8 @@ pub const FAILED: u8 = 4;
 pub const PIECE: u8 = 64;
 /// An empty match header, then bytes for the [listener](crate::Endpoint::listen).
 pub const NOTICE: u8 = 66;
+/// The first bytes of the message whose RTS was the packet before.
+pub const SPECULATIVE: u8 = 68;
 
 /// The sizes of a match header, without a signature and with one.
 pub const UNSIGNED: usize = 24;
@@ -59,6 +62,11 @@ impl<const N: usize> Header<N> {
     pub fn push(&mut self, word: u64) {
         self.bytes[self.len..self.len + 8].copy_from_slice(&word.to_le_bytes());
         self.len += 8;
+    }
+
+    pub fn replace_last(&mut self, word: u64) {
+        self.len -= 8;
+        self.push(word);
     }
 
     #[inline(always)]
@@ -167,7 +175,7 @@ macro_rules! controls {
 }
 
 controls! {
-    /// Clear to send: send these bytes as [`DATA`]. The receiver wants no others.
+    /// Clear to send: send these bytes, if any, as [`DATA`]. The receiver wants no others.
     5 Cts { send: RequestId, receive: RequestId, start: usize, end: usize },
     /// Write these bytes to `address`, unless the receiver has withdrawn the ticket.
     6 Put {

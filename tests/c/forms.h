@@ -5,7 +5,7 @@
 #include "check.h"
 
 enum { BLOCKING, NONBLOCKING, PERSISTENT, FORMS, UNTOUCHED = -1 };
-static int form;
+__attribute__((unused)) static int form;
 
 #define RUN(blocking, nonblocking, ...)                                     \
     do {                                                                    \

@@ -34,6 +34,13 @@ fn a_receiver_needs_no_call_by_a_neighbour_that_sends() {
 }
 
 #[test]
+fn data_that_follows_its_rts_is_taken_only_by_a_posted_receive() {
+    let options = ["--mca", "single_copy_from", "1G", "--mca", "trace", "pml"];
+    let outcome = Program::build("progress/speculation.c").run(2, &options, &[]);
+    outcome.assert_passed(2).assert_says(&["speculates on 80000 bytes", "start: 0, end: 80000"]);
+}
+
+#[test]
 fn the_trace_shows_the_layers_that_are_named_and_no_others() {
     let program = Program::build("ring.c");
     let outcome = program.run(3, &["--mca", "trace", "core,job"], &[]);

@@ -17,9 +17,10 @@ pub type Chunk = u32;
 /// For each process.
 pub const CHUNKS: usize = 64;
 /// One neighbour holds at most so many, so that a slow one leaves enough for the others.
-pub const MOST_LENT: usize = 8;
-const MOST_WARM: usize = 16;
-/// A chunk's first use costs as much as several later ones, so one more joins in after so many.
+pub const MOST_LENT: usize = 16;
+const MOST_WARM: usize = CHUNKS / 2;
+/// A chunk's first use costs as much as several later ones, so one more joins the cold ones after so
+/// many uses of those. Traffic that goes both ways finds warm ones, and never needs more.
 const USES_PER_CHUNK: usize = 16;
 
 /// For each of a process's loans: one more than the chunk that has settled it, or zero.
@@ -75,11 +76,23 @@ impl Pool {
 
     /// Whether the neighbour may have another chunk. It takes in what has been repaid, if need be.
     pub fn may_lend(&mut self, to: usize, repayments: &Repayments) -> bool {
-        let is_below_limit =
-            |pool: &Self| pool.lent.iter().filter(|it| it.1 == to).count() < MOST_LENT;
-        if is_below_limit(self) && (self.is_warm() || !self.cold.is_empty()) {
-            return true;
+        if self.held_by(to) == MOST_LENT || !self.is_warm() && self.cold.is_empty() {
+            self.collect(repayments);
         }
+        self.held_by(to) < MOST_LENT
+    }
+
+    /// How many more chunks the neighbour may have.
+    pub fn lendable(&mut self, to: usize, repayments: &Repayments) -> usize {
+        self.collect(repayments);
+        (MOST_LENT - self.held_by(to)).min(CHUNKS - self.lent.len())
+    }
+
+    fn held_by(&self, slot: usize) -> usize {
+        self.lent.iter().filter(|it| it.1 == slot).count()
+    }
+
+    fn collect(&mut self, repayments: &Repayments) {
         self.lent.retain(|&(number, ..)| {
             let word = &repayments.0[usize::from(number)];
             let Some(chunk) = word.load(Acquire).checked_sub(1) else { return true };
@@ -88,12 +101,12 @@ impl Pool {
             self.unused_numbers.push(number);
             false
         });
-        is_below_limit(self)
     }
 
     pub fn lend(&mut self, to: usize) -> Option<Loan> {
-        self.uses += 1;
-        let grows = self.uses.is_multiple_of(USES_PER_CHUNK) && !self.fresh.is_empty();
+        self.uses += usize::from(!self.is_warm());
+        let grows =
+            !self.is_warm() && self.uses.is_multiple_of(USES_PER_CHUNK) && !self.fresh.is_empty();
         let used = (!grows).then(|| self.warm.pop().or_else(|| self.cold.pop_front())).flatten();
         let chunk = used.or_else(|| self.fresh.next())?;
         let number = self.unused_numbers.pop().expect("there is a number for each chunk");
@@ -112,7 +125,10 @@ impl Pool {
     }
 
     /// What to repay for a chunk that has just been read.
-    pub fn exchange(&mut self, read: Chunk) -> Chunk {
+    pub fn exchange(&mut self, read: Chunk, repayments: &Repayments) -> Chunk {
+        if self.cold.is_empty() {
+            self.collect(repayments);
+        }
         if self.warm.len() < MOST_WARM
             && let Some(other) = self.cold.pop_front()
         {
@@ -131,11 +147,11 @@ mod tests {
     fn chunks_wander_but_none_is_lost_or_doubled() {
         let mut pools = [0, 1].map(|slot| (Pool::new(slot), Repayments::default()));
         for turn in 0..5000 {
-            let [(from, repayments), (to, _)] =
+            let [(from, repayments), (to, theirs)] =
                 pools.get_disjoint_mut([turn / 7 % 2, 1 - turn / 7 % 2]).unwrap();
             assert!(from.may_lend(9, repayments));
             let loan = from.lend(9).unwrap();
-            repayments.repay(loan.number, to.exchange(loan.chunk));
+            repayments.repay(loan.number, to.exchange(loan.chunk, theirs));
         }
         let mut all = Vec::new();
         for (pool, repayments) in &mut pools {
@@ -147,6 +163,23 @@ mod tests {
         }
         all.sort();
         assert_eq!(all, Vec::from_iter(0..2 * CHUNKS as Chunk));
+    }
+
+    #[test]
+    fn a_pair_that_takes_turns_touches_no_more_chunks_than_it_needs() {
+        let (mut pools, mut fresh) =
+            ([0, 1].map(|slot| (Pool::new(slot), Repayments::default())), 0);
+        for turn in 0..5000 {
+            let [(from, repayments), (to, theirs)] =
+                pools.get_disjoint_mut([turn % 2, 1 - turn % 2]).unwrap();
+            let loans = [(); 3]
+                .map(|()| from.may_lend(9, repayments).then(|| from.lend(9)).flatten().unwrap());
+            for loan in loans {
+                fresh += usize::from(loan.is_fresh);
+                repayments.repay(loan.number, to.exchange(loan.chunk, theirs));
+            }
+        }
+        assert_eq!(fresh, 2 * 3);
     }
 
     #[test]

@@ -123,7 +123,10 @@ impl SharedMemory {
         if place.chunk == IN_RECORD {
             return PIECE + label.len;
         }
-        neighbour.station.repayments.repay(place.loan, self.pool.exchange(place.chunk));
+        neighbour
+            .station
+            .repayments
+            .repay(place.loan, self.pool.exchange(place.chunk, &self.station.repayments));
         PIECE
     }
 

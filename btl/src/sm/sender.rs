@@ -24,16 +24,12 @@ const MOST_RINGS_WHEN_CROWDED: usize = 8;
 /// From this size on, `memcpy` writes whole lines without fetching them, which beats claiming them.
 const PLAIN_FROM: usize = 16 << 10;
 
-const _: () = assert!(PIECE + FIRST_PIECE <= INBOX_RECORD);
+/// A shorter packet is one piece. Two let both sides copy at once, but each has a price.
+const CUT_FROM: usize = 16 << 10;
+/// Half of what a neighbour may hold, so that both halves of a halo can be under way.
+const CHUNKS_AT_ONCE: usize = MOST_LENT / 2;
 
-/// Into how many pieces a packet is cut. More let both sides copy at once, but each has a price.
-fn pieces(size: usize) -> usize {
-    match size >> 10 {
-        ..16 => 1,
-        16..32 => 2,
-        kib => (kib / 16).min(MOST_LENT),
-    }
-}
+const _: () = assert!(PIECE + FIRST_PIECE <= INBOX_RECORD);
 
 /// For memory that this process read last. Some processors leave its lines shared with the writer.
 #[inline(never)]
@@ -103,6 +99,11 @@ impl SharedMemory {
         self.write_record(to, bytes, fill).map_or(Sent::Until(0), |()| Sent::Whole)
     }
 
+    pub fn room(&mut self, to: usize) -> usize {
+        let has_chunks = self.pool.lendable(to, &self.station.repayments) >= CHUNKS_AT_ONCE;
+        if has_chunks { CHUNKS_AT_ONCE * CHUNK_DATA } else { 0 }
+    }
+
     fn longest_record(&self, to: usize) -> usize {
         self.neighbours[to].longest_record.max(INBOX_RECORD)
     }
@@ -157,7 +158,7 @@ impl SharedMemory {
         let size = packet.body.size();
         // Each streamed piece ends in a wait for memory, which costs more than the overlap gains.
         let streams = !self.pool.is_warm() && self.neighbours[to].piece_pace.is_streaming();
-        let wished = if streams { 1 } else { pieces(size) };
+        let wished = if streams || size < CUT_FROM { 1 } else { 2 };
         // Of equal length, so that a kept chunk is as warm as any of them needs.
         let step = size.div_ceil(wished.max(size.div_ceil(CHUNK_DATA))).next_multiple_of(CELL);
         while cursor < size {

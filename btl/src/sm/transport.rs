@@ -65,6 +65,10 @@ impl Transport for Neighbours {
         self.memory.take_next(self.slot(from), take)
     }
 
+    fn room(&mut self, peer: Peer) -> usize {
+        self.memory.room(self.slot(peer))
+    }
+
     fn address_for(&self, peer: Peer, memory: Span) -> u64 {
         self.memory.address_for(self.slot(peer), memory)
     }

@@ -11,7 +11,9 @@ use super::{News, State, Work};
 use crate::matching::{Bytes, Content, Message};
 use crate::message::{Envelope, MatchHeader};
 use crate::request::{Phase, RequestId, Role};
-use crate::wire::{Control, DATA, EAGER, FAILED, Field, NOTICE, PIECE, RTS, Reader, SYNCHRONOUS};
+use crate::wire::{
+    Control, DATA, EAGER, FAILED, Field, NOTICE, PIECE, RTS, Reader, SPECULATIVE, SYNCHRONOUS,
+};
 use crate::{Class, Error, error};
 
 /// What is on its way from one peer, if it does not come in one piece.
@@ -26,11 +28,14 @@ pub struct Inbound {
     /// The receives that [need attention](super::Engine::go_on_fetching), each with its size.
     pub fetching: VecDeque<(RequestId, usize)>,
     pub silence: Silence,
+    /// The receive that takes the [`SPECULATIVE`] packet which comes next.
+    pub speculative: Option<RequestId>,
 }
 
 #[derive(Clone, Copy)]
 enum Target {
     Receive(RequestId),
+    Nobody,
     /// The body names this receive's next piece on a neighbour's GPU.
     Piece(RequestId),
     /// The body is gathered, and acted on once it is whole.
@@ -38,6 +43,7 @@ enum Target {
         kind: u8,
         header: MatchHeader,
         send: Option<RequestId>,
+        speculative: usize,
     },
 }
 
@@ -53,7 +59,7 @@ impl Sink for State {
             return self.match_eager(from, &header, None, reader.0);
         }
         if self.other_packet(from, kind, size - piece.len(), Reader(piece)).is_none() {
-            self.refuse(from);
+            self.refuse(from, kind);
         }
     }
 
@@ -61,6 +67,7 @@ impl Sink for State {
         let inbound = self.peers.get_mut(from).inbound();
         match (inbound.target, inbound.next) {
             (None, _) => return,
+            (Some(Target::Nobody), _) => {}
             (Some(Target::Gather { .. } | Target::Piece(_)), _) => {
                 inbound.gathered.extend_from_slice(piece)
             }
@@ -149,11 +156,14 @@ impl State {
         self.posted.take(envelope).map(|index| self.requests.at(index))
     }
 
-    pub(super) fn match_message(&mut self, message: Message) {
-        match self.take_posted(&message.header.envelope) {
+    /// Gives the receive that was posted for it, if any.
+    pub(super) fn match_message(&mut self, message: Message) -> Option<RequestId> {
+        let receive = self.take_posted(&message.header.envelope);
+        match receive {
             Some(receive) => self.deliver(receive, message),
             None => self.keep_unexpected(message),
         }
+        receive
     }
 
     /// Any packet but a whole eager one. `later` bytes of it are still to come. `None` means that it
@@ -179,20 +189,28 @@ impl State {
                 (Target::Receive(receive), start)
             }
             PIECE => (Target::Piece(reader.field()?), 0),
+            SPECULATIVE => {
+                let receive = self.peers.get_mut(from).inbound().speculative.take();
+                (receive.map_or(Target::Nobody, Target::Receive), 0)
+            }
             EAGER | SYNCHRONOUS | RTS | FAILED | NOTICE => {
                 let header = reader.match_header()?;
                 let send =
                     if matches!(kind, SYNCHRONOUS | RTS) { Some(reader.field()?) } else { None };
-                let size = if kind == RTS { reader.field()? } else { reader.0.len() + later };
+                let (size, speculative) = match kind {
+                    RTS => (reader.field()?, reader.field()?),
+                    _ => (reader.0.len() + later, 0),
+                };
                 let header = MatchHeader { size, ..header };
                 if kind == SYNCHRONOUS && later == 0 {
                     self.peers.get_mut(from).received += 1;
                     self.match_eager(from, &header, send, reader.0);
                     return Some(());
                 }
+                self.peers.get_mut(from).sends_long = later > 0 || kind == RTS;
                 let is_data = matches!(kind, EAGER | SYNCHRONOUS);
                 match is_data.then(|| self.take_posted(&header.envelope)).flatten() {
-                    None => (Target::Gather { kind, header, send }, 0),
+                    None => (Target::Gather { kind, header, send, speculative }, 0),
                     Some(receive) => {
                         let request = &mut self.requests[receive];
                         request.accept(from, &header, self.unexpected.number_arrival());
@@ -228,9 +246,11 @@ impl State {
         let (target, body) = (inbound.target.take(), std::mem::take(&mut inbound.gathered));
         peer.received += 1;
         if let Some(Target::Piece(receive)) = target {
-            return self.hear_of_piece(from, receive, &body).unwrap_or_else(|| self.refuse(from));
+            return self
+                .hear_of_piece(from, receive, &body)
+                .unwrap_or_else(|| self.refuse(from, PIECE));
         }
-        let Some(Target::Gather { kind, header, send }) = target else { return };
+        let Some(Target::Gather { kind, header, send, speculative }) = target else { return };
         let content = match kind {
             FAILED => return self.hear_of_failure(from, header.envelope, &body),
             NOTICE => return self.hear(News::Notice(from, body)),
@@ -238,13 +258,15 @@ impl State {
             _ => Content::Eager(Bytes::Long(body.into())),
         };
         let arrival = self.unexpected.number_arrival();
-        self.match_message(Message { from, header, arrival, send, content });
+        let receive = self.match_message(Message { from, header, arrival, send, content });
+        self.await_speculative(from, receive, speculative);
     }
 
     /// The peer's requests fail only once its transport has let go of their buffers.
     #[cold]
-    fn refuse(&mut self, from: Peer) {
-        let why = format!("peer {} sent a packet that this version cannot read", from.0);
+    fn refuse(&mut self, from: Peer, kind: u8) {
+        let why =
+            format!("peer {} sent a packet of kind {kind} that this version cannot read", from.0);
         self.work.push_back(Work::Disconnect(from, LossKind::BadPacket.because(why)));
     }
 
@@ -254,20 +276,20 @@ impl State {
             // An operation may end while packets about it are on their way.
             let Some(request) = self.requests.pending(id) else { return };
             let is_in_range = match control {
-                Control::Cts { start, end, .. }
-                | Control::Put { start, end, .. }
-                | Control::NextPiece { start, end, .. } => {
+                Control::Cts { start, end, .. } => start <= end && end <= request.buffer.len(),
+                Control::Put { start, end, .. } | Control::NextPiece { start, end, .. } => {
                     start < end && end <= request.buffer.len()
                 }
                 Control::PutDone { bytes, .. } => bytes <= request.wanted,
                 _ => true,
             };
             if (request.role, request.peer, is_in_range) != (role, Some(from), true) {
-                return self.refuse(from);
+                return self.refuse(from, control.encode().0);
             }
         }
         match control {
             Control::Cts { send, receive, start, end } => {
+                self.judge_guess(from, send, start);
                 self.enqueue(from, Queued::Data { send, receive, start, end });
                 self.sated = true;
             }
@@ -277,7 +299,9 @@ impl State {
             Control::Fin { send } => self.hear_fin(from, send),
             Control::Cancel { send } => self.drop_cancelled(from, send),
             Control::Cancelled { send } => self.requests.finish(send, Phase::Cancelled),
-            Control::Refused { send, class } => self.hear_refusal(send, Class::numbered(class)),
+            Control::Refused { send, class } => {
+                self.hear_refusal(from, send, Class::numbered(class))
+            }
             // A neighbour reads whom we watch and the watch's id from two words, so it may have got
             // the id of a later watch on someone else. The one on itself is then over.
             Control::Nudge { receive } => {

@@ -10,6 +10,8 @@
 
 use std::collections::HashMap;
 
+use candor_btl::Peer;
+
 use super::State;
 use crate::matching::{Content, Message};
 use crate::message::{Context, Envelope, Lane, Pattern};
@@ -109,9 +111,10 @@ impl State {
     }
 
     /// On the sender, which may not have heard of the ban yet.
-    pub(super) fn hear_refusal(&mut self, send: RequestId, class: Class) {
+    pub(super) fn hear_refusal(&mut self, to: Peer, send: RequestId, class: Class) {
         let own = self.bans.of(&self.requests[send].header.envelope, false).cloned();
-        self.requests.fail(send, own.unwrap_or_else(|| Error::new(class, class.meaning())));
+        self.requests[send].error = own.or_else(|| Some(Error::new(class, class.meaning())));
+        self.end_send(to, send);
     }
 
     pub fn allow_any_source(&mut self, id: u128) {

@@ -6,6 +6,7 @@ use std::ops::Range;
 use candor_btl::{Peer, queue_by_size};
 
 use super::arrival::Inbound;
+use super::rendezvous::Guesses;
 use crate::Error;
 use crate::request::RequestId;
 use crate::wire::{Control, Header};
@@ -19,6 +20,10 @@ pub enum Queued {
         kind: u8,
     },
     Control(Control),
+    /// The bytes that the send's RTS has announced.
+    Speculative {
+        send: RequestId,
+    },
     /// The name of a piece that the send has put into its GPU's outbox.
     Piece {
         send: RequestId,
@@ -47,9 +52,9 @@ pub struct Leaving {
     pub cursor: usize,
 }
 
-impl From<Control> for Leaving {
-    fn from(control: Control) -> Self {
-        let (kind, header) = control.encode();
+impl Leaving {
+    /// One that belongs to no send.
+    pub fn new(kind: u8, header: Header) -> Self {
         Self {
             kind,
             header,
@@ -59,6 +64,13 @@ impl From<Control> for Leaving {
             is_unwanted: false,
             cursor: 0,
         }
+    }
+}
+
+impl From<Control> for Leaving {
+    fn from(control: Control) -> Self {
+        let (kind, header) = control.encode();
+        Self::new(kind, header)
     }
 }
 
@@ -80,6 +92,9 @@ pub struct PeerState {
     pub(super) is_throttled: bool,
     /// We do.
     pub(super) is_throttling: bool,
+    /// Its latest message came in pieces, and no receive has gone by that yet.
+    pub(super) sends_long: bool,
+    pub(super) guesses: Guesses,
     /// Its transport has lost it, and nobody has ruled on that yet.
     pub is_suspect: bool,
     pub lost: Option<Error>,

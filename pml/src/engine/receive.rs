@@ -1,5 +1,7 @@
 //! Starting receives, probing, and the messages that came too early.
 
+use std::mem;
+
 use candor_btl::Peer;
 
 use super::store::store_whole;
@@ -9,6 +11,9 @@ use crate::matching::{Bytes, Content, Message};
 use crate::message::{Context, Incoming, Lane, Pattern, Status};
 use crate::request::{Phase, Request, RequestId};
 use crate::wire::{Control, EAGER, Reader};
+
+/// A longer message hardly ever lies in its channel in one piece.
+const LONGEST_WHOLE: usize = 8 << 10;
 
 /// How an attempt to receive without a request ended.
 pub enum Shortcut {
@@ -23,6 +28,12 @@ impl Engine {
     #[inline(always)]
     pub fn receive_next(&mut self, from: Peer, incoming: &Incoming) -> Shortcut {
         if self.state.requests.unfinished() > 0 || self.state.has_backlog() {
+            return Shortcut::Closed;
+        }
+        // A long message needs a request, which had better be made before it comes.
+        if incoming.into.len() > LONGEST_WHOLE
+            && mem::take(&mut self.state.peers.get_mut(from).sends_long)
+        {
             return Shortcut::Closed;
         }
         self.take_next(from, incoming)
@@ -221,7 +232,7 @@ impl State {
         self.changes += 1;
         // The rest is for what is on its way until the sender has heard.
         if self.unexpected.cost() > self.eager_budget - self.eager_budget / 4
-            && !std::mem::replace(&mut self.peers.get_mut(from).is_throttling, true)
+            && !mem::replace(&mut self.peers.get_mut(from).is_throttling, true)
         {
             self.throttled.push(from);
             self.tell(from, Control::Throttle {});
@@ -232,7 +243,7 @@ impl State {
     pub fn take_unexpected(&mut self, index: u32) -> Message {
         let message = self.unexpected.remove(index);
         if !self.throttled.is_empty() && self.unexpected.cost() <= self.eager_budget / 2 {
-            for peer in std::mem::take(&mut self.throttled) {
+            for peer in mem::take(&mut self.throttled) {
                 self.peers.get_mut(peer).is_throttling = false;
                 self.tell(peer, Control::Resume {});
             }

@@ -8,7 +8,8 @@ use super::{Engine, State};
 use crate::message::{Envelope, Mode, Outgoing, Signature};
 use crate::request::{Phase, Request, RequestId};
 use crate::wire::{
-    Control, DATA, EAGER, FAILED, Field, Header, NOTICE, PIECE, RTS, SIGNED, SYNCHRONOUS, UNSIGNED,
+    Control, DATA, EAGER, FAILED, Field, Header, NOTICE, PIECE, RTS, SIGNED, SPECULATIVE,
+    SYNCHRONOUS, UNSIGNED,
 };
 use crate::{Buffer, Result};
 
@@ -110,13 +111,15 @@ impl Engine {
             self.state.peers.get_mut(to).leaving = Some(packet);
             return false;
         }
-        let capabilities = self.network.capabilities(to);
+        let (capabilities, finished) =
+            (self.network.capabilities(to), self.state.requests.finished());
         while let Some(mut packet) = self.state.next_packet(to, capabilities.fragment) {
             if !self.offer(to, &mut packet, moved) {
                 self.state.peers.get_mut(to).leaving = Some(Box::new(packet));
                 return false;
             }
         }
+        *moved |= self.state.requests.finished() != finished;
         let peer = self.state.peers.get_mut(to);
         if !peer.urgent.is_empty() {
             return false;
@@ -142,7 +145,11 @@ impl Engine {
                 *moved = true;
                 return true;
             }
-            Some(send) if kind == RTS && cursor == 0 => self.find_source(to, send),
+            Some(send) if kind == RTS && cursor == 0 => {
+                self.find_source(to, send);
+                let speculative = self.state.requests[send].transfer().speculative;
+                packet.header.replace_last(speculative.to_word());
+            }
             _ => {}
         }
         let request = send.map(|send| &self.state.requests[send]);
@@ -194,10 +201,11 @@ impl State {
         }
         if kind == RTS {
             header.push(matched.size.to_word());
+            header.push(0);
         }
         let range = 0..if kind == RTS { 0 } else { buffer.len() };
         let is_last = matches!(kind, EAGER | FAILED | NOTICE);
-        Leaving { kind, header, send: Some(send), range, is_last, is_unwanted: false, cursor: 0 }
+        Leaving { send: Some(send), range, is_last, ..Leaving::new(kind, header) }
     }
 
     /// Data waits behind everything else, so a long message delays a short one by one fragment.
@@ -210,6 +218,7 @@ impl State {
             {
                 // A send that has ended stays in the queue, so that nobody searches for it.
                 Queued::Message { send, .. }
+                | Queued::Speculative { send }
                 | Queued::Data { send, .. }
                 | Queued::Piece { send, .. }
                     if !self.requests.is_pending(send) => {}
@@ -224,6 +233,15 @@ impl State {
                 }
                 Queued::Message { send, kind } => break self.first_packet(send, kind),
                 Queued::Control(control) => break control.into(),
+                Queued::Speculative { send } => {
+                    let range = 0..self.requests[send].transfer().speculative;
+                    let packet = Leaving::new(SPECULATIVE, Header::new());
+                    break Leaving { send: Some(send), range, ..packet };
+                }
+                // The receiver wants no more than has left unasked.
+                Queued::Data { send, start, end, .. } if start == end => {
+                    self.requests.finish(send, Phase::Done);
+                }
                 Queued::Data { send, receive, start, end } => {
                     let is_on_device = self.requests[send].buffer.is_on_device();
                     let staged = is_on_device.then(|| self.stage_out((send, receive), start..end));
@@ -246,15 +264,8 @@ impl State {
                     let (mut header, is_last) = (Header::new(), next == end);
                     header.push(receive.to_word());
                     header.push(start.to_word());
-                    break Leaving {
-                        kind: DATA,
-                        header,
-                        send: Some(send),
-                        range: start..next,
-                        is_last,
-                        is_unwanted: false,
-                        cursor: 0,
-                    };
+                    let packet = Leaving::new(DATA, header);
+                    break Leaving { send: Some(send), range: start..next, is_last, ..packet };
                 }
             }
         };
@@ -279,6 +290,8 @@ impl State {
             || self.failed_calls.of(to, &request.header.envelope).is_some()
         {
             self.requests.finish(send, Phase::Done);
+        } else if packet.kind == RTS && request.transfer().speculative > 0 {
+            self.peers.get_mut(to).urgent.push_front(Queued::Speculative { send });
         }
     }
 }

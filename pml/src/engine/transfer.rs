@@ -18,6 +18,8 @@ pub struct Transfer {
     pub temporary: Option<Temporary>,
     /// Of a send's data.
     pub registration: Option<Registration>,
+    /// The bytes that follow the RTS unasked. A receive counts them only if it takes them.
+    pub speculative: usize,
 
     // For a receive.
     /// The send that it has matched, if that is synchronous or has sent an RTS.
@@ -25,7 +27,7 @@ pub struct Transfer {
     /// That send ends by itself, with the last byte that a CTS has asked for.
     pub needs_no_fin: bool,
     pub fetch: Fetch,
-    /// The bytes that a CTS has asked for.
+    /// The bytes that were still to come when it sent a CTS.
     pub requested: usize,
     /// The start of an element that a fold has yet to see the end of.
     pub split: Vec<u8>,

@@ -178,6 +178,15 @@ impl Transport for Port {
         self.conditions.capabilities
     }
 
+    /// It often promises more than the wire takes, as a real one may when its ring is full.
+    fn room(&mut self, _: Peer) -> usize {
+        let Capabilities { rma, fragment, .. } = self.conditions.capabilities;
+        match rma {
+            Rma::Cpu { .. } => self.wire.lock().dice.pick(&[0, 7, fragment, usize::MAX]),
+            _ => 0,
+        }
+    }
+
     fn register(&mut self, _: Peer, memory: Span) -> Option<Registration> {
         let memory = (!self.is_unlucky()).then(|| Arc::new(memory))?;
         let mut wire = self.wire.lock();

@@ -11,9 +11,11 @@
 //!    │◄─────── FIN ─────────│              │════ DATA, DATA ═════►│
 //! ```
 //!
-//! A send ends when the FIN arrives or the last DATA has left, whichever is first.
+//! A send ends when the FIN arrives or the last DATA has left, whichever is first. Between neighbours,
+//! the first bytes may also [follow the RTS unasked](speculation).
 
 mod neighbour;
+mod speculation;
 
 use candor_base::sys::memcheck;
 use candor_base::trace;
@@ -21,6 +23,7 @@ use candor_btl::accelerator::settled;
 use candor_btl::{Distance, Peer, Remote, Rma, Started, queue_by_size};
 
 pub use self::neighbour::Silence;
+pub use self::speculation::Guesses;
 use super::device::DeviceRoute;
 use super::{Engine, State, Work};
 use crate::Result;
@@ -50,8 +53,13 @@ impl Engine {
             return;
         }
         transfer.registration = memory.and_then(|it| settled(|| transport.register(to, it)));
-        let source = transfer.registration.as_ref().map(|it| Source::Registered(it.remote));
-        transfer.source = Some(source.map(Source::encode).unwrap_or_default());
+        let remote = transfer.registration.as_ref().map(|it| it.remote);
+        transfer.source =
+            Some(remote.map(|it| Source::Registered(it).encode()).unwrap_or_default());
+        if !request.buffer.is_on_device() {
+            let size = request.buffer.len();
+            self.state.requests[send].transfer().speculative = self.speculate(to, size, remote);
+        }
     }
 
     /// A receive has matched an RTS.
@@ -62,6 +70,7 @@ impl Engine {
         let request = &mut self.state.requests[receive];
         let (into, folds) = (request.buffer.slice(0..request.wanted), request.fold.is_some());
         let (source, send) = (request.transfer().source.take(), request.transfer().send);
+        let has_packets_coming = request.transfer().speculative > 0;
         if into.is_empty() {
             return self.state.end_receive(receive, Ok(()));
         } else if !folds && self.network.route(from).distance() == Distance::Own {
@@ -73,8 +82,8 @@ impl Engine {
             let copied = settled(|| into.copy_from(&sent.buffer.slice(0..into.len())));
             return self.state.end_receive(receive, copied);
         }
-        let (capabilities, dense) =
-            (self.network.capabilities(from), into.span().filter(|_| !folds));
+        let capabilities = self.network.capabilities(from);
+        let dense = into.span().filter(|_| !folds && !has_packets_coming);
         let source = source.as_deref().and_then(Source::decode);
         let is_mapped = matches!(capabilities.rma, Rma::Cpu { .. })
             && matches!(source, Some(Source::Registered(it)) if Remote::is_mapped(it.address));
@@ -143,14 +152,15 @@ impl State {
         queue_by_size(&mut inbound.fetching, (receive, request.wanted), |&(_, size)| size);
     }
 
-    /// Sends the CTS, for all that the receive has not stored.
+    /// Sends the CTS, for all that the receive has not stored and that is not on its way.
     pub(super) fn ask_for_packets(&mut self, receive: RequestId) {
         let request = &mut self.requests[receive];
-        let (from, start, end) = (request.partner(), request.stored, request.wanted);
+        let (from, stored, end) = (request.partner(), request.stored, request.wanted);
         let transfer = request.transfer();
         (transfer.fetch, transfer.needs_no_fin) = (Fetch::Passive, true);
-        transfer.requested = end - start;
-        self.requested.add(end - start);
+        transfer.requested = end - stored;
+        self.requested.add(end - stored);
+        let start = stored.max(transfer.speculative).min(end);
         let send = transfer.send.expect("an RTS names its send");
         self.tell(from, Control::Cts { send, receive, start, end });
     }
@@ -176,5 +186,7 @@ impl State {
             self.devices.note_route(DeviceRoute::GpuDirect, to);
         }
         self.end_send(to, send);
+        // The peer's next message may be for a receive that this send's caller is about to post.
+        self.sated |= self.posted.is_empty();
     }
 }
