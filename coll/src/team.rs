@@ -223,7 +223,10 @@ impl<'a, C: Channel> Team<'a, C> {
     pub(crate) fn keep(&self, data: &Buffer, into: &Buffer) -> Result<()> {
         let into = &self.fit(self.rank, (data.len(), self.terms.label.sent), into)?;
         match data.as_slice() {
-            Some(bytes) if !overlap(data, into) => into.write_part(0, bytes, bytes.len()),
+            // The other ranks' blocks pass through the same caches.
+            Some(bytes) if !overlap(data, into) => {
+                into.write_part(0, bytes, bytes.len() * self.size)
+            }
             _ => keep_otherwise(data.clone(), into.clone()),
         }
     }

@@ -1,5 +1,6 @@
 //! Collectives in jobs that need options of their own, or that must fail.
 
+use candor_base::topology::CpuSet;
 use candor_tests::harness::Program;
 
 #[test]
@@ -11,6 +12,14 @@ fn collectives_go_by_levels_however_ranks_lie_on_hosts() {
             program.run(5, &options, &[]).assert_passed(5);
         }
     }
+}
+
+#[test]
+fn long_blocks_pass_through_the_arena_of_a_crowded_host() {
+    let cpu = CpuSet::allowed().unwrap().iter().next().unwrap().to_string();
+    let options = ["--verbose", "--cpu-set", &cpu];
+    let outcome = Program::build("collectives/long_blocks.c").run(4, &options, &[]);
+    outcome.assert_passed(4).assert_says(&["on 4 ranks uses rounds"]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod bruck;
 mod direct;
 mod levels;
+mod rounds;
 mod shared;
 mod slots;
 mod swap;
@@ -74,7 +75,9 @@ impl Collective for Alltoall {
             1
         };
         match (team.choose(|all| &all.alltoall, facts, each.unwrap_or(0) * sharers), &self.send) {
-            (Algorithm::Swap, _) => Algorithm::Swap.run(team, recv, recv).await,
+            (in_place @ (Algorithm::Swap | Algorithm::Rounds), _) => {
+                in_place.run(team, recv, recv).await
+            }
             (algorithm, Some(send)) if !send.meet(recv, overlap) => {
                 algorithm.run(team, send, recv).await
             }
@@ -115,6 +118,8 @@ pub enum Algorithm {
     Shared,
     /// Only in place.
     Swap,
+    /// Only in place, and for blocks of one size.
+    Rounds,
     Direct {
         window: usize,
     },
@@ -141,6 +146,7 @@ impl Algorithm {
         match self {
             Self::Shared => shared::alltoall(team.in_arena(), narrowed(64), send, recv).await,
             Self::Swap => apart(team.channel, || swap::swap(team, recv)).await,
+            Self::Rounds => apart(team.channel, || rounds::in_place(team.in_arena(), recv)).await,
             Self::Direct { window } => direct::direct(team, narrowed(window), send, recv).await,
             Self::Levels => levels::by_levels(team, send, recv).await,
             Self::Bruck => apart(team.channel, || bruck::bruck(team, send, recv)).await,

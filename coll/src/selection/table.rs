@@ -142,6 +142,7 @@ table! {
         rule("direct", Direct { window: 32 }).unless(IN_PLACE).ranks(2),
         rule("shared", Shared).needs(SHARED).unless(IN_PLACE),
         rule("shared", Shared).needs(SHARED).when(EVEN).bytes(8 * KIB),
+        rule("rounds", Rounds).needs(SHARED.union(IN_PLACE).union(EVEN)).when(CROWDED).ranks(64),
         rule("levels", Levels).needs(LEVELS.union(EVEN)).when(FULL_HOSTS).bytes(256),
         rule("direct", Direct { window: 64 }).when(CROWDED.union(EVEN)).ranks(64).bytes(8 * KIB),
         rule("bruck", Bruck).needs(EVEN).when(MANY_HOSTS).unless(FULL_HOSTS).bytes(KIB),

@@ -123,6 +123,11 @@ impl<'a, C: Channel> Shared<'a, C> {
         self.piece(usize::MAX)
     }
 
+    /// For a post that has a piece for each of so many readers. Two such posts fit the staging memory.
+    pub fn piece_for_each(self, readers: usize) -> usize {
+        self.arena.staging_size / 2 / readers / 64 * 64
+    }
+
     /// The pieces of a vector.
     #[inline(always)]
     pub fn pieces(
