@@ -203,9 +203,9 @@ pub fn leak_if_dropped<R>(work: impl Future<Output = R>) -> impl Future<Output =
     }
 }
 
-/// The packed bytes of `data`.
-pub fn copy_of(data: &Buffer) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+/// The packed bytes of `data`, in the memory of `bytes` if that is enough.
+pub fn copy_of(data: &Buffer, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
+    bytes.clear();
     bytes.try_reserve_exact(data.len()).map_err(|_| no_memory(data.len()))?;
     data.append_to(&mut bytes).map(|()| bytes)
 }

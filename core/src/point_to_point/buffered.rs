@@ -3,8 +3,9 @@
 //! The attached buffer sets the budget, but the copies live on the heap. So the space never
 //! fragments, and a message that the standard's model implementation accepts is always accepted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
+use std::mem;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -14,6 +15,8 @@ use parking_lot::Mutex;
 use super::address::Destination;
 use crate::internal::{Transfer, copy_of};
 use crate::{Communicator, Endpoint, Request};
+
+const MOST_SPARES: usize = 4;
 
 /// What the user attached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +45,9 @@ struct InFlight {
     serials: BTreeMap<u64, Option<RequestId>>,
     next_serial: u64,
     flushers: Vec<Waker>,
+    /// The memory of the latest long copies. `malloc` would give it back to the kernel, and every
+    /// message would then pay for fresh pages.
+    spares: VecDeque<Vec<u8>>,
 }
 
 impl SendBuffer {
@@ -107,11 +113,25 @@ impl Ledger {
         Ok(serial)
     }
 
-    fn settle(&self, serial: u64, bytes: usize) {
+    /// Memory for a copy of so many bytes, if an earlier one has left some. Programs repeat their sizes.
+    fn spare(&self, bytes: usize) -> Vec<u8> {
+        let spares = &mut self.state.lock().spares;
+        let place = spares.iter().position(|it| it.len() == bytes);
+        place.and_then(|place| spares.remove(place)).unwrap_or_default()
+    }
+
+    fn settle(&self, serial: u64, bytes: usize, copy: Option<Vec<u8>>) {
         let mut state = self.state.lock();
+        if let (Some(copy), Attachment::Memory { size, .. }) = (copy, self.attachment) {
+            state.spares.push_front(copy);
+            state.spares.truncate(MOST_SPARES);
+            while state.spares.iter().map(Vec::len).sum::<usize>() > size {
+                state.spares.pop_back();
+            }
+        }
         state.bytes -= bytes;
         state.serials.remove(&serial);
-        let flushers = std::mem::take(&mut state.flushers);
+        let flushers = mem::take(&mut state.flushers);
         drop(state);
         flushers.into_iter().for_each(Waker::wake);
     }
@@ -152,7 +172,7 @@ impl Communicator {
                 "a buffered send needs a buffer; call MPI_Buffer_attach first"
             ));
         };
-        let copy = copy_of(data)?;
+        let copy = copy_of(data, ledger.spare(bytes))?;
         let serial = loop {
             match ledger.reserve(bytes) {
                 // Earlier messages may be able to leave by now.
@@ -164,14 +184,14 @@ impl Communicator {
             Ok(sending) if sending.request().is_some() => {
                 ledger.state.lock().serials.insert(serial, sending.request());
                 endpoint.release(endpoint.spawn(async move {
-                    let sent = sending.await;
-                    ledger.settle(serial, bytes);
+                    let mut sent = sending.await;
+                    ledger.settle(serial, bytes, sent.as_mut().ok().map(|it| mem::take(&mut it.0)));
                     sent.map(drop)
                 }));
                 Ok(())
             }
             over => {
-                ledger.settle(serial, bytes);
+                ledger.settle(serial, bytes, None);
                 over.map(drop)
             }
         }

@@ -66,9 +66,12 @@ impl Communicator {
         self.pattern(Lane::PointToPoint, receive.party, receive.tag)?;
         let (endpoint, mode) = (self.endpoint(), self.mode_of(SendMode::Standard));
         match self.address(send.buffer, send.party, send.tag)? {
-            Some(to) => {
-                Transfer::send(endpoint, to.stamped(send.stamp), mode, copy_of(send.buffer)?)
-            }
+            Some(to) => Transfer::send(
+                endpoint,
+                to.stamped(send.stamp),
+                mode,
+                copy_of(send.buffer, Vec::new())?,
+            ),
             None => Ok(Transfer::of(endpoint, None)),
         }
     }

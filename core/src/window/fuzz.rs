@@ -38,7 +38,7 @@ pub fn command(message: &[u8]) {
     // SAFETY: the span has been checked.
     let target = unsafe { span.buffer(Part { base: 0, control: &CONTROL }) }.expect("host memory");
     if let Action::Get = command.action {
-        crate::internal::copy_of(&target).expect("host memory");
+        crate::internal::copy_of(&target, Vec::new()).expect("host memory");
     } else {
         command.change(&CONTROL.guard, &target, data).expect("host memory");
     }
