@@ -2,16 +2,20 @@
  *
  *   sweep [--from BYTES] [--to BYTES] [--seconds S] [--fresh] [--points FILE] [OPERATION...]
  *
- * Prints "operation ranks bytes microseconds" for each point, and aborts on wrong data. The size
+ * Prints "operation ranks bytes microseconds trip" for each point, and aborts on wrong data. The size
  * is that of a rank's whole receive buffer, so allgatherv and alltoall divide it among the ranks.
+ * The trip tells the placement of the cores; see trip.h.
  *
  * --seconds  the time to spend on one point
  * --fresh    writes every cache line before it is sent and reads it after, as applications do
  * --points   measures the points in an earlier output, but not those that are hopelessly behind it
  */
 #include "bench.h"
+#include "trip.h"
 
 enum { LARGEST = 64 * MIB, WINDOW = 64, BATCHES = 5, CACHE_LINE = 64 };
+/* A point is timed again if the cores have moved meanwhile. */
+enum { MOST_TRIES = 3 };
 /* A library this many times behind is not timed with care. It skips sizes, but only so many. */
 enum { HOPELESS = 3, MOST_SKIPPED = 9 };
 /* One that spins while ranks outnumber cores can take minutes for a long message. It gives an
@@ -189,10 +193,16 @@ static void consider(struct operation *operation, long bytes, double time_to_bea
     /* A longer message takes no less time than a shorter one. */
     if (is_hopeless(operation->last, time_to_beat) && operation->skipped++ < MOST_SKIPPED) return;
     operation->skipped = 0;
-    operation->last = measure(operation, bytes, time_to_beat);
+    double before, after = trip();
+    int tries = 0;
+    do {
+        before = after;
+        operation->last = measure(operation, bytes, time_to_beat);
+        after = trip();
+    } while (!are_alike(before, after) && ++tries < MOST_TRIES);
     if (time_to_beat > 0 && operation->last > FAR_BEHIND * time_to_beat)
         operation->chosen = operation->last < SLOW_CALL;
-    if (rank == 0) printf("%s %d %ld %.4f\n", operation->name, size, bytes, operation->last);
+    if (rank == 0) printf("%s %d %ld %.4f %.0f\n", operation->name, size, bytes, operation->last, after);
     fflush(stdout);
 }
 
@@ -211,7 +221,7 @@ static void sweep_points(const char *path) {
     char name[32];
     int ranks;
     long bytes;
-    for (double time; fscanf(file, "%31s %d %ld %lf", name, &ranks, &bytes, &time) == 4;)
+    for (double time; fscanf(file, "%31s %d %ld %lf%*[^\n]", name, &ranks, &bytes, &time) == 4;)
         if (ranks == size) consider(named(name), bytes, time);
     require(feof(file), "the file of --points is no output of this program");
     fclose(file);
@@ -245,7 +255,9 @@ int main(int argc, char **argv) {
     long room = (to < LARGEST / WINDOW ? to * WINDOW : LARGEST) + 2 * size;
     out = allocate(room);
     in = allocate(room);
+    open_line();
     if (points) sweep_points(points);
     else sweep_all_sizes();
+    close_line();
     return MPI_Finalize();
 }
