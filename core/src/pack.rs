@@ -1,9 +1,6 @@
 //! `MPI_Pack` and `MPI_Unpack`: data to and from a string of bytes that the user holds.
 
-#![expect(unsafe_code)]
-
 use std::ops::Range;
-use std::slice;
 
 use candor_pml::datatype::{Unit, external32};
 use candor_pml::{Buffer, Datatype, Result, error};
@@ -41,19 +38,15 @@ impl Packing {
         position: i64,
     ) -> Result<usize> {
         let place = place(self.size(datatype, data.len()), packed, position)?;
-        let target = packed.slice(place.clone());
-        match (self, target.contiguous()) {
-            _ if self == Self::Native || target.is_empty() => target.copy_from(data)?,
-            (_, Some(start)) => {
-                // SAFETY: these are the buffer's bytes, and they are lent to this call alone.
-                let out = unsafe { slice::from_raw_parts_mut(start, target.len()) };
-                external32::encode(datatype, data, 0..data.len(), out)?;
-            }
-            (_, None) => {
-                let mut out = vec![0; target.len()];
-                external32::encode(datatype, data, 0..data.len(), &mut out)?;
-                target.write(0, &out)?;
-            }
+        let (mut target, len) = (packed.slice(place.clone()), place.len());
+        if self == Self::Native || len == 0 {
+            target.copy_from(data)?;
+        } else if let Some(out) = target.bytes_mut(0..len) {
+            external32::encode(datatype, data, 0..data.len(), out)?;
+        } else {
+            let mut out = vec![0; len];
+            external32::encode(datatype, data, 0..data.len(), &mut out)?;
+            target.write(0, &out)?;
         }
         Ok(place.end)
     }

@@ -319,7 +319,9 @@ impl Communicator {
 impl Members {
     /// `remote` is the other group of an intercommunicator, and whether this one leads.
     fn new(runtime: &Runtime, group: Group, remote: Option<(Group, bool)>) -> Arc<Self> {
-        let rank = group.rank_of(runtime.me()).expect("a communicator holds its own process");
+        // Most communicators never need the table that `rank_of` would build.
+        let rank = group.iter().position(|peer| peer == runtime.me());
+        let rank = rank.expect("a communicator holds its own process") as u32;
         let (targets, leads) = remote.unzip();
         let targets = targets.unwrap_or_else(|| group.clone());
         // Each job knows only its own load, so members of several agree to assume the worst.

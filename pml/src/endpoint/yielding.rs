@@ -15,6 +15,8 @@ const SLOW: Duration = Duration::from_millis(1);
 const TURNS: usize = 4;
 /// The job's own long copies make yields slow too, and short messages after them must not suffer long.
 const LONGEST_PENALTY: u32 = 128;
+/// The clock adds a twentieth to a yield, so while none is slow only one in so many is timed.
+const TIMED_ONE_IN: u32 = 4;
 
 /// Threads may lose each other's updates, which only blurs the estimate.
 #[derive(Default)]
@@ -23,6 +25,7 @@ pub struct Yielding {
     penalty: AtomicU32,
     /// Sleeps to come before the next yield.
     sleeps: AtomicU32,
+    yields: AtomicU32,
     round: OnceLock<Duration>,
 }
 
@@ -41,9 +44,12 @@ impl Yielding {
         if self.sleeps.load(Relaxed) > 0 {
             return false;
         }
-        let start = Instant::now();
+        let yields = self.yields.load(Relaxed);
+        self.yields.store(yields.wrapping_add(1), Relaxed);
+        let is_timed = self.penalty.load(Relaxed) > 0 || yields.is_multiple_of(TIMED_ONE_IN);
+        let start = is_timed.then(Instant::now);
         std::thread::yield_now();
-        self.record(start.elapsed());
+        start.inspect(|start| self.record(start.elapsed()));
         true
     }
 
