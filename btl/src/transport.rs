@@ -86,7 +86,8 @@ pub trait Transport: Send {
         Some(false)
     }
 
-    /// For [`Rma::Cpu`]: a length up to which the channel would take a packet at once.
+    /// For [`Rma::Cpu`]: a length up to which the channel would take a packet at once, and still
+    /// have room for the next ones.
     /// The receiver can drop such a packet without touching its bytes.
     fn room(&mut self, _peer: Peer) -> usize {
         0

@@ -26,7 +26,7 @@ const PLAIN_FROM: usize = 16 << 10;
 
 /// A shorter packet is one piece. Two let both sides copy at once, but each has a price.
 const CUT_FROM: usize = 16 << 10;
-/// Half of what a neighbour may hold, so that both halves of a halo can be under way.
+/// Half of what a neighbour may hold. The rest is for the eager messages that follow.
 const CHUNKS_AT_ONCE: usize = MOST_LENT / 2;
 
 const _: () = assert!(PIECE + FIRST_PIECE <= INBOX_RECORD);
@@ -99,9 +99,12 @@ impl SharedMemory {
         self.write_record(to, bytes, fill).map_or(Sent::Until(0), |()| Sent::Whole)
     }
 
+    /// None without a ring, since the inbox must keep its cells for all other senders.
     pub fn room(&mut self, to: usize) -> usize {
-        let has_chunks = self.pool.lendable(to, &self.station.repayments) >= CHUNKS_AT_ONCE;
-        if has_chunks { CHUNKS_AT_ONCE * CHUNK_DATA } else { 0 }
+        let ring = self.neighbours[to].pair.writer.as_mut();
+        let has_cells = ring.and_then(|it| it.reserve(MOST_LENT as u64)).is_some();
+        let is_idle = has_cells && self.pool.lendable(to, &self.station.repayments) == MOST_LENT;
+        if is_idle { CHUNKS_AT_ONCE * CHUNK_DATA } else { 0 }
     }
 
     fn longest_record(&self, to: usize) -> usize {
