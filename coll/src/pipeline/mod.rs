@@ -77,7 +77,10 @@ async fn run<C: Channel>(
     let host = team.hosts().map(|_| team.on_host()).filter(|host| host.size > 1);
     let pipeline = Pipeline { team, host, flow, pieces };
     let lag = route.lag();
-    let mut memory = Vec::from_iter((0..2 * lag).map(|_| Scratch::new()));
+    // One block, which `malloc` keeps for the next call. Several would go back to the kernel.
+    let (mut scratch, each) = (Scratch::new(), pipeline.memory_per_round(&steps));
+    let memory =
+        scratch.beside(pieces.first().map_or(&Buffer::EMPTY, |it| &it.input), 2 * lag * each)?;
     let (mut rounds, mut later) = (VecDeque::<Round<C>>::new(), &steps[..]);
     for ahead in 0..steps.last().map_or(0, |last| last.round + 1 + 2 * lag) {
         if let Some(oldest) = rounds.front_mut().filter(|_| ahead >= 2 * lag) {
@@ -86,7 +89,8 @@ async fn run<C: Channel>(
         }
         let steps;
         (steps, later) = later.split_at(later.iter().take_while(|it| it.round == ahead).count());
-        rounds.push_back(pipeline.prepare(steps, &mut memory[ahead % (2 * lag)])?);
+        let start = ahead % (2 * lag) * each;
+        rounds.push_back(pipeline.prepare(steps, memory.slice(start..start + each)));
         if let Some(now) = rounds.len().checked_sub(lag + 1) {
             pipeline.work(&mut rounds[now]).await?;
         }
@@ -103,31 +107,37 @@ struct Pipeline<'a, C> {
 }
 
 impl<'a, C: Channel> Pipeline<'a, C> {
+    fn own<'s>(&self, steps: &'s [Step]) -> impl Iterator<Item = &'s Step> {
+        steps.iter().filter(|step| step.lane == self.team.rank)
+    }
+
+    /// From one of a step's rooms to the next, so that each is aligned as the memory is.
+    fn stride(&self, step: &Step) -> usize {
+        self.pieces[step.piece].input.len().next_multiple_of(64)
+    }
+
+    fn memory_per_round(&self, steps: &[Step]) -> usize {
+        let needs = |round| self.own(round).map(|step| step.rooms() * self.stride(step)).sum();
+        steps.chunk_by(|one, next| one.round == next.round).map(needs).max().unwrap_or(0)
+    }
+
     /// Posts a round's receives.
-    fn prepare(&self, steps: &'a [Step], memory: &mut Scratch) -> Result<Round<'a, C>> {
-        let own = || steps.iter().filter(|step| step.lane == self.team.rank);
-        let input = |step: &Step| &self.pieces[step.piece].input;
-        let rooms = |step: &Step| if step.reduces { 1 + step.from.len() } else { 0 };
-        // Every room is aligned as the memory is.
-        let stride = |step: &Step| input(step).len().next_multiple_of(64);
-        let total = own().map(|step| rooms(step) * stride(step)).sum();
-        let mut free =
-            own().next().map_or(Ok(Buffer::EMPTY), |it| memory.beside(input(it), total))?;
+    fn prepare(&self, steps: &'a [Step], mut free: Buffer) -> Round<'a, C> {
         let duty = |step: &'a Step| {
             let room = |_| {
-                let room = free.slice(0..input(step).len());
-                free = free.slice(stride(step)..free.len());
+                let room = free.slice(0..self.pieces[step.piece].input.len());
+                free = free.slice(self.stride(step)..free.len());
                 room
             };
             let (rooms, mut receives) =
-                (Vec::from_iter((0..rooms(step)).map(room)), self.team.batch());
+                (Vec::from_iter((0..step.rooms()).map(room)), self.team.batch());
             for (index, &from) in step.from.iter().enumerate() {
                 receives
                     .recv(from, rooms.get(1 + index).unwrap_or(&self.pieces[step.piece].output));
             }
             Duty { step, rooms, receives }
         };
-        Ok(Round { steps, duties: own().map(duty).collect(), sends: self.team.batch() })
+        Round { steps, duties: self.own(steps).map(duty).collect(), sends: self.team.batch() }
     }
 
     async fn work(&self, round: &mut Round<'a, C>) -> Result<()> {

@@ -16,7 +16,8 @@ const KIB: usize = 1 << 10;
 const SHORTEST_ROUND: usize = 16 * KIB;
 /// A round is shared among more lanes once each gets this much.
 const LANE_FROM: usize = 64 * KIB;
-const LONGEST_PIECE: usize = 1024 * KIB;
+/// TCP sends no more eagerly, and a rendezvous behind the piece before would leave the link idle.
+const LONGEST_PIECE: usize = 512 * KIB;
 /// Shorter blocks are joined by host before they are cut.
 const LONG_BLOCK: usize = 32 * KIB;
 
@@ -41,6 +42,7 @@ fn cut(places: Places, route: Route, element: usize, homes: &[(usize, Vec<Share>
     let totals = || homes.iter().map(|(_, shares)| shares.iter().map(Share::len).sum::<usize>());
     let (total, most) = (totals().sum::<usize>(), totals().max().unwrap_or(0));
     let round = match route {
+        Route::Ring if places.hosts() == places.ranks() => most.div_ceil(route.lag()),
         // The first round's work within the hosts hides behind no other, and neither does the last's.
         Route::Ring => most.div_ceil(route.lag()).min(total / 16),
         // Some links are idle until the trees have filled.

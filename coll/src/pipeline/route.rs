@@ -5,13 +5,16 @@ use smallvec::SmallVec;
 use super::{Flow, Piece};
 use crate::hosts::Places;
 
+/// Up to so many hosts a chain fills as soon as two trees, and no link is shared by two streams.
+const CHAINED: usize = 7;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Route {
     /// A chain from the home through all other hosts. With homes on all h hosts, each link carries
     /// (h - 1)/h of the data, in h - 1 steps.
     Ring,
     /// Two binary trees below the home, which take the groups in turn. A host has children in at most
-    /// one, so each link carries all the data once, in log h steps.
+    /// one, so each link carries all the data once, in log h steps. On few hosts both are one chain.
     Trees,
 }
 
@@ -26,6 +29,14 @@ pub(super) struct Step {
     pub reduces: bool,
     /// The lane ends the step with the piece's final value.
     pub has_result: bool,
+}
+
+impl Step {
+    /// The buffers that its lane needs: for the host's own reduction, and for each message to be
+    /// combined with that.
+    pub fn rooms(&self) -> usize {
+        if self.reduces { 1 + self.from.len() } else { 0 }
+    }
 }
 
 /// A host's place in a piece's tree. Hosts are given by their distance from the home.
@@ -45,16 +56,17 @@ impl Route {
         }
     }
 
+    fn is_chain(self, hosts: usize) -> bool {
+        matches!(self, Self::Ring) || hosts <= CHAINED
+    }
+
     pub(super) fn height(self, hosts: usize) -> usize {
-        match self {
-            Self::Ring => hosts - 1,
-            Self::Trees => (hosts - 1).ilog2() as usize + 1,
-        }
+        if self.is_chain(hosts) { hosts - 1 } else { (hosts - 1).ilog2() as usize + 1 }
     }
 
     /// A child that is missing is `hosts` or further away.
     fn node(self, hosts: usize, group: usize, distance: usize) -> Node {
-        if matches!(self, Self::Ring) {
+        if self.is_chain(hosts) {
             let children = [distance + 1, hosts];
             return Node { depth: distance, parent: distance.checked_sub(1), children };
         }

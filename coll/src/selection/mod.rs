@@ -64,6 +64,8 @@ pub(crate) struct Rule<A> {
     /// And from the larger of these on.
     least_bytes: usize,
     least_bytes_per_host: usize,
+    /// It counts only with those.
+    least_ranks: usize,
 }
 
 const fn rule<A>(name: &'static str, algorithm: A) -> Rule<A> {
@@ -79,6 +81,7 @@ const fn rule<A>(name: &'static str, algorithm: A) -> Rule<A> {
         most_bytes_per_rank: 0,
         least_bytes: 0,
         least_bytes_per_host: 0,
+        least_ranks: 0,
     }
 }
 
@@ -111,13 +114,18 @@ impl<A: Copy> Rule<A> {
         Self { least_bytes, least_bytes_per_host, ..self }
     }
 
+    const fn least_ranks(self, least_ranks: usize) -> Self {
+        Self { least_ranks, ..self }
+    }
+
     #[inline(always)]
     fn takes(&self, facts: Facts, ranks: usize, hosts: impl Fn() -> usize, bytes: usize) -> bool {
         facts & self.mask == self.when
             && ranks <= self.most_ranks
             && (bytes <= self.most_bytes || bytes <= self.most_bytes_per_rank * ranks)
             && (self.least_bytes == 0
-                || bytes >= self.least_bytes.max(self.least_bytes_per_host * hosts()))
+                || ranks >= self.least_ranks
+                    && bytes >= self.least_bytes.max(self.least_bytes_per_host * hosts()))
     }
 }
 

@@ -3,6 +3,9 @@
 //! Where ranks are crowded it pays to send more messages in fewer steps. The thresholds for many
 //! hosts come from the simulator's model of a network, in which a step costs as much as about 20 KiB
 //! of data; `make simulate-scale` holds them against it.
+//!
+//! With one rank on each host, a pipeline still keeps the links busy where steps in turn leave them
+//! idle for a quarter of the time. But two such hosts have only one step, and are better off without.
 
 use std::borrow::Cow;
 
@@ -128,6 +131,7 @@ table! {
         rule("direct", Direct).ranks(2).bytes(2 * SHORT_FOR_TWO),
         rule("shared", Shared).needs(SHARED),
         rule("pipeline", Pipeline).needs(ACROSS).when(LEVELS).least_bytes(128 * KIB, 32 * KIB),
+        rule("pipeline", Pipeline).needs(ACROSS).least_bytes(128 * KIB, 128 * KIB).least_ranks(3),
         rule("levels", Levels).needs(LEVELS),
         rule("direct", Direct).ranks(4),
         rule("direct", Direct).when(CROWDED).ranks(16),
@@ -187,6 +191,7 @@ table! {
         rule("host_tree", HostTree).needs(ONE_HOST.union(IN_ORDER)),
         rule("pipeline", Pipeline(Route::Ring)).needs(ACROSS.union(DIVISIBLE).union(COMMUTATIVE)).when(LEVELS).least_bytes(128 * KIB, 64 * KIB),
         rule("pipeline", Pipeline(Route::Ring)).needs(ACROSS.union(DIVISIBLE).union(COMMUTATIVE)).when(CROWDED).least_bytes(128 * KIB, 64 * KIB),
+        rule("pipeline", Pipeline(Route::Ring)).needs(ACROSS.union(DIVISIBLE).union(COMMUTATIVE)).least_bytes(128 * KIB, 128 * KIB).least_ranks(3),
         rule("pipeline_trees", Pipeline(Route::Trees)).needs(ACROSS.union(DIVISIBLE).union(COMMUTATIVE)).when(LEVELS).least_bytes(2048 * KIB, 0),
         rule("levels", Levels).needs(LEVELS.union(IN_ORDER)),
         rule("recursive_doubling", RecursiveDoubling).ranks(2).bytes(16 * KIB),
@@ -209,6 +214,7 @@ table! {
         rule("slices", Slices(Slicing::AllPairs)).needs(ONE_HOST).ranks(16).bytes_or_per_rank(0, 8 * KIB),
         rule("pipeline", Pipeline).needs(ACROSS.union(COMMUTATIVE)).when(LEVELS).least_bytes(32 * KIB, 16 * KIB),
         rule("pipeline", Pipeline).needs(ACROSS.union(COMMUTATIVE)).when(CROWDED).least_bytes(128 * KIB, 64 * KIB),
+        rule("pipeline", Pipeline).needs(ACROSS.union(COMMUTATIVE)).least_bytes(128 * KIB, 128 * KIB).least_ranks(3),
         rule("allreduce", Allreduce).when(LEVELS.union(IN_ORDER)).least_bytes(8 * KIB, 0),
         rule("direct", Direct).when(CROWDED).ranks(16),
         rule("pairwise", Pairwise).needs(COMMUTATIVE).ranks(3),
