@@ -16,6 +16,8 @@ const KIB: usize = 1 << 10;
 const SHORTEST_ROUND: usize = 16 * KIB;
 /// A round is shared among more lanes once each gets this much.
 const LANE_FROM: usize = 64 * KIB;
+/// TCP spreads such a piece over four connections, where a cloud caps each.
+const STRIPED_FROM: usize = 64 * KIB;
 /// TCP sends no more eagerly, and a rendezvous behind the piece before would leave the link idle.
 const LONGEST_PIECE: usize = 512 * KIB;
 /// Shorter blocks are joined by host before they are cut.
@@ -45,6 +47,11 @@ fn cut(places: Places, route: Route, element: usize, homes: &[(usize, Vec<Share>
         Route::Ring if places.hosts() == places.ranks() => most.div_ceil(route.lag()),
         // The first round's work within the hosts hides behind no other, and neither does the last's.
         Route::Ring => most.div_ceil(route.lag()).min(total / 16),
+        // A chain's link may have one connection at first, which only long pieces spread over more.
+        Route::Trees if route.is_chain(places.hosts()) => {
+            let per_hop = total / route.height(places.hosts());
+            (per_hop / 32).max(STRIPED_FROM.min(per_hop / 16))
+        }
         // Some links are idle until the trees have filled.
         Route::Trees => total / (32 * route.height(places.hosts())),
     };

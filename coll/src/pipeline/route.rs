@@ -56,7 +56,7 @@ impl Route {
         }
     }
 
-    fn is_chain(self, hosts: usize) -> bool {
+    pub(super) fn is_chain(self, hosts: usize) -> bool {
         matches!(self, Self::Ring) || hosts <= CHAINED
     }
 

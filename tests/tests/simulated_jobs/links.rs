@@ -39,8 +39,10 @@ fn ratios(
 
 #[test]
 fn long_data_crosses_each_link_once() {
-    let ratios = ratios(&LONG, Machine::TCP, (3, 2), 3 * MIB / 2);
-    assert!(ratios.iter().all(|ratio| (1.0..1.3).contains(ratio)), "{ratios:?}");
+    for layout in [(3, 2), (4, 1)] {
+        let ratios = ratios(&LONG, Machine::TCP, layout, 3 * MIB / 2);
+        assert!(ratios.iter().all(|ratio| (1.0..1.3).contains(ratio)), "{layout:?}: {ratios:?}");
+    }
 }
 
 #[test]
