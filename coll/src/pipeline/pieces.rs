@@ -47,8 +47,8 @@ fn cut(places: Places, route: Route, element: usize, homes: &[(usize, Vec<Share>
         Route::Ring if places.hosts() == places.ranks() => most.div_ceil(route.lag()),
         // The first round's work within the hosts hides behind no other, and neither does the last's.
         Route::Ring => most.div_ceil(route.lag()).min(total / 16),
-        // A chain's link may have one connection at first, which only long pieces spread over more.
-        Route::Trees if route.is_chain(places.hosts()) => {
+        // Without lanes, a chain's link has one connection, which only long pieces spread over more.
+        Route::Trees if route.is_chain(places.hosts()) && places.hosts() == places.ranks() => {
             let per_hop = total / route.height(places.hosts());
             (per_hop / 32).max(STRIPED_FROM.min(per_hop / 16))
         }
