@@ -87,8 +87,7 @@ pub trait Transport: Send {
     }
 
     /// For [`Rma::Cpu`]: a length up to which the channel would take a packet at once, and still
-    /// have room for the next ones.
-    /// The receiver can drop such a packet without touching its bytes.
+    /// have room for the next ones. The receiver can drop such a packet without touching its bytes.
     fn room(&mut self, _peer: Peer) -> usize {
         0
     }

@@ -123,10 +123,8 @@ impl SharedMemory {
         if place.chunk == IN_RECORD {
             return PIECE + label.len;
         }
-        neighbour
-            .station
-            .repayments
-            .repay(place.loan, self.pool.exchange(place.chunk, &self.station.repayments));
+        let repayment = self.pool.exchange(place.chunk, &self.station.repayments);
+        neighbour.station.repayments.repay(place.loan, repayment);
         PIECE
     }
 

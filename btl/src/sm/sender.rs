@@ -99,7 +99,7 @@ impl SharedMemory {
         self.write_record(to, bytes, fill).map_or(Sent::Until(0), |()| Sent::Whole)
     }
 
-    /// None without a ring, since the inbox must keep its cells for all other senders.
+    /// Zero without a ring, since the inbox must keep its cells for all other senders.
     pub fn room(&mut self, to: usize) -> usize {
         let ring = self.neighbours[to].pair.writer.as_mut();
         let has_cells = ring.and_then(|it| it.reserve(MOST_LENT as u64)).is_some();

@@ -64,7 +64,7 @@ pub(crate) struct Rule<A> {
     /// And from the larger of these on.
     least_bytes: usize,
     least_bytes_per_host: usize,
-    /// It counts only with those.
+    /// Only a rule that has `least_bytes` looks at this, which spares short calls the test.
     least_ranks: usize,
 }
 

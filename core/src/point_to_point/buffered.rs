@@ -16,6 +16,7 @@ use super::address::Destination;
 use crate::internal::{Transfer, copy_of};
 use crate::{Communicator, Endpoint, Request};
 
+/// They also take no more than the attached buffer's size.
 const MOST_SPARES: usize = 4;
 
 /// What the user attached.

@@ -13,7 +13,7 @@
 //! once it is matched.
 //!
 //! The packet is the very next after its RTS, and so needs no header. A sender guesses only with as
-//! much as its transport takes at once, so that no later RTS is stuck behind it while it computes.
+//! much as its transport takes at once, so that no later message is stuck behind it while it computes.
 
 use candor_base::trace;
 use candor_btl::{Peer, Remote};
