@@ -82,10 +82,10 @@ impl Pool {
         self.held_by(to) < MOST_LENT
     }
 
-    /// How many more chunks the neighbour may have.
-    pub fn lendable(&mut self, to: usize, repayments: &Repayments) -> usize {
+    /// Whether the neighbour could have as many chunks as any may hold.
+    pub fn may_lend_most(&mut self, to: usize, repayments: &Repayments) -> bool {
         self.collect(repayments);
-        (MOST_LENT - self.held_by(to)).min(CHUNKS - self.lent.len())
+        self.held_by(to) == 0 && self.lent.len() + MOST_LENT <= CHUNKS
     }
 
     fn held_by(&self, slot: usize) -> usize {
@@ -104,10 +104,11 @@ impl Pool {
     }
 
     pub fn lend(&mut self, to: usize) -> Option<Loan> {
-        self.uses += usize::from(!self.is_warm());
-        let grows =
-            !self.is_warm() && self.uses.is_multiple_of(USES_PER_CHUNK) && !self.fresh.is_empty();
-        let used = (!grows).then(|| self.warm.pop().or_else(|| self.cold.pop_front())).flatten();
+        let used = self.warm.pop().or_else(|| {
+            self.uses += 1;
+            let grows = self.uses.is_multiple_of(USES_PER_CHUNK) && !self.fresh.is_empty();
+            if grows { None } else { self.cold.pop_front() }
+        });
         let chunk = used.or_else(|| self.fresh.next())?;
         let number = self.unused_numbers.pop().expect("there is a number for each chunk");
         self.lent.push((number, to, chunk));

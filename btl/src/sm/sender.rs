@@ -103,7 +103,7 @@ impl SharedMemory {
     pub fn room(&mut self, to: usize) -> usize {
         let ring = self.neighbours[to].pair.writer.as_mut();
         let has_cells = ring.and_then(|it| it.reserve(MOST_LENT as u64)).is_some();
-        let is_idle = has_cells && self.pool.lendable(to, &self.station.repayments) == MOST_LENT;
+        let is_idle = has_cells && self.pool.may_lend_most(to, &self.station.repayments);
         if is_idle { CHUNKS_AT_ONCE * CHUNK_DATA } else { 0 }
     }
 

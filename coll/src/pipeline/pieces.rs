@@ -43,19 +43,20 @@ impl Share {
 fn cut(places: Places, route: Route, element: usize, homes: &[(usize, Vec<Share>)]) -> Vec<Piece> {
     let totals = || homes.iter().map(|(_, shares)| shares.iter().map(Share::len).sum::<usize>());
     let (total, most) = (totals().sum::<usize>(), totals().max().unwrap_or(0));
+    let (hosts, has_lanes) = (places.hosts(), places.hosts() < places.ranks());
+    let per_hop = || total / route.height(hosts);
     let round = match route {
-        Route::Ring if places.hosts() == places.ranks() => most.div_ceil(route.lag()),
         // The first round's work within the hosts hides behind no other, and neither does the last's.
-        Route::Ring => most.div_ceil(route.lag()).min(total / 16),
+        Route::Ring if has_lanes => most.div_ceil(route.lag()).min(total / 16),
+        Route::Ring => most.div_ceil(route.lag()),
         // Without lanes, a chain's link has one connection, which only long pieces spread over more.
-        Route::Trees if route.is_chain(places.hosts()) && places.hosts() == places.ranks() => {
-            let per_hop = total / route.height(places.hosts());
-            (per_hop / 32).max(STRIPED_FROM.min(per_hop / 16))
+        Route::Trees if route.is_chain(hosts) && !has_lanes => {
+            (per_hop() / 32).max(STRIPED_FROM.min(per_hop() / 16))
         }
         // Some links are idle until the trees have filled.
-        Route::Trees => total / (32 * route.height(places.hosts())),
+        Route::Trees => per_hop() / 32,
     };
-    let width = (round / LANE_FROM).clamp(1, places.ranks().div_ceil(places.hosts()));
+    let width = (round / LANE_FROM).clamp(1, places.ranks().div_ceil(hosts));
     let longest = round.max(SHORTEST_ROUND).div_ceil(width).min(LONGEST_PIECE);
     let mut pieces = Vec::new();
     for (host, shares) in homes {
