@@ -1,7 +1,7 @@
 /* How far apart the cores of ranks 0 and 1 are, by the time that a cache line takes between them.
  *
- * A hypervisor may move two cores between one chiplet and two within seconds, which changes every
- * figure severalfold. So only figures with like trips can be compared. Include bench.h first. */
+ * In a virtual machine that distance can change during a run, and a short message's time with it. So
+ * only figures with like trips can be compared. Include bench.h first. */
 #include <sched.h>
 #include <stdatomic.h>
 #include <unistd.h>
@@ -28,23 +28,27 @@ static void close_line(void) {
     if (line) MPI_Win_free(&line_window);
 }
 
-/* Nanoseconds, the same on all ranks, or zero. */
-static double trip(void) {
-    enum { TRIES = 4, HOPS = 100, LOOKS_PER_YIELD = 10000 };
-    static long turn;
-    double best = 0;
-    for (int try = 0; line && rank < 2 && try < TRIES; try++) {
-        double begun = now();
-        for (int hop = 0; hop < HOPS; hop++, turn++) {
-            if (turn % 2 == rank) *line = turn + 1;
-            /* The two may share a core after all, if the job is confined to a few. */
-            for (int looks = 1; *line <= turn; looks++)
-                if (looks % LOOKS_PER_YIELD == 0) sched_yield();
-        }
-        double took = 1e9 * (now() - begun) / HOPS;
-        if (try == 0 || took < best) best = took;
+/* Counts the line up to its next `hops`, of which rank 0 makes the even ones and rank 1 the odd. */
+static double rally(int hops) {
+    enum { LOOKS_PER_YIELD = 10000 };
+    static long goal;
+    double begun = now();
+    goal += hops;
+    for (long seen, looks = 1; (seen = *line) < goal; looks++) {
+        if (seen % 2 == rank) looks = 0, *line = seen + 1;
+        /* The two may share a core after all, if the job is confined to a few. */
+        else if (looks % LOOKS_PER_YIELD == 0) sched_yield();
     }
-    return slowest(best);
+    return (now() - begun) / hops;
+}
+
+/* Nanoseconds, the same on all ranks, or zero. An interrupt spoils only one rally. */
+static double trip(void) {
+    enum { RALLIES = 4, HOPS = 100 };
+    double times[RALLIES] = {0};
+    for (int index = 0; line && rank < 2 && index < RALLIES; index++) times[index] = rally(HOPS);
+    qsort(times, RALLIES, sizeof *times, ascending);
+    return slowest(1e9 * times[0]);
 }
 
 /* judge.awk has the same rule. */
