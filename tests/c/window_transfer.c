@@ -59,6 +59,12 @@ static void round_trip(struct window w, enum mode mode, int count, int stride, M
     MPI_Get(old, count, MPI_INT, to, start, 1, type, w.win);
     end(w, mode);
     for (int i = 0; i < count; i++) CHECK_EQ(old[i], 3 * data[i]);
+
+    /* No reply follows this one, and the target has work left when the origin is done. */
+    begin(w, mode);
+    MPI_Accumulate(data, count, MPI_INT, to, start, 1, type, MPI_SUM, w.win);
+    end(w, mode);
+    for (int i = count; i-- > 0;) CHECK_EQ(w.ints[1 + i * stride], 4 * (i + previous_rank()));
     free(data);
     free(old);
 }

@@ -2,15 +2,36 @@
 
 use std::sync::atomic::{Ordering, fence};
 
+use candor_base::codec::Wire;
 use candor_coll::{Barrier, Label};
 use candor_pml::{Buffer, Error, RequestId, Result, error};
 
 use super::client::EVERYONE;
 use super::command::Tag;
 use super::epoch::{Epoch, Grant};
-use super::{Queues, Window};
+use super::{Flavor, Queues, Window};
 use crate::Group;
+use crate::internal::Transfer;
 use crate::request::attempt;
+
+/// What a target waits for from one origin, after `MPI_Win_post`.
+pub(super) struct Exposure {
+    origin: u32,
+    /// Of the message from `MPI_Win_complete`, until it has been read.
+    receive: Option<Transfer>,
+    /// From that message.
+    commands: Result<u64>,
+}
+
+impl Exposure {
+    /// How many of the origin's commands must be over. Waits until it has said so.
+    fn commands(&mut self) -> Result<u64> {
+        if let Some(receive) = self.receive.take() {
+            self.commands = receive.wait().map(|it| u64::take(&mut &*it).unwrap_or(0));
+        }
+        self.commands.clone()
+    }
+}
 
 impl Window {
     /// `is_last` promises that no access follows.
@@ -30,9 +51,12 @@ impl Window {
         let origins = self.ranks_of(group)?;
         self.check_not_exposed()?;
         fence(Ordering::SeqCst);
-        let completion =
-            |&from: &u32| Tag::Completed.line(&self.comm, from).start_recv(&Buffer::EMPTY);
-        *self.exposure.lock() = Some(origins.iter().map(completion).collect());
+        let expose = |&origin: &u32| {
+            let line = Tag::Completed.line(&self.comm, origin);
+            let receive = Some(line.receive(Vec::new(), size_of::<u64>())?);
+            Ok(Exposure { origin, receive, commands: Ok(0) })
+        };
+        *self.exposures.lock() = Some(origins.iter().map(expose).collect::<Result<_>>()?);
         for origin in origins {
             match Tag::Posted.line(&self.comm, origin).start_send(&Buffer::EMPTY) {
                 Ok(send) => send.into_iter().for_each(|send| self.endpoint().release(send)),
@@ -57,38 +81,51 @@ impl Window {
         Ok(())
     }
 
+    /// Ends the access epoch without waiting for its commands to take effect. Each target learns how
+    /// many to wait for instead, which saves a round trip.
     pub fn complete(&self) -> Result<()> {
         if self.epoch.get() != Epoch::Started {
             return Err(error!(RmaSync, "MPI_Win_start has opened no epoch on {self}"));
         }
-        let completed = self.complete_accesses();
+        let mut outcome = match self.flavor {
+            // Only the target knows whether the memory is attached, and this call must tell.
+            Flavor::Dynamic => self.complete_accesses(),
+            _ => self.complete_in_memory().and(self.client().complete_at_origin()),
+        };
         self.epoch.set(Epoch::Closed);
-        let (mut sends, targets) = (Vec::new(), std::mem::take(&mut *self.granted.lock()));
-        targets.iter().for_each(|&rank| self.targets[rank as usize].grant.set(Grant::None));
-        for rank in targets {
-            sends.extend(Tag::Completed.line(&self.comm, rank).start_send(&Buffer::EMPTY)?);
+        let targets = std::mem::take(&mut *self.granted.lock());
+        let tell = |rank: u32| {
+            self.targets[rank as usize].grant.set(Grant::None);
+            let commands = self.client().leave_to_target(rank);
+            Tag::Completed.line(&self.comm, rank).send(commands.map_or(vec![], |it| it.encode()))
+        };
+        for sending in targets.into_iter().map(tell).collect::<Vec<_>>() {
+            outcome = outcome.and(sending.and_then(Transfer::wait).map(drop));
         }
-        completed.and(self.wait_for_all(sends))
+        outcome
     }
 
-    /// Ends the exposure, once every origin has completed.
+    /// Ends the exposure, once every origin has completed and its accesses have taken effect.
     pub fn wait(&self) -> Result<()> {
-        let completions = self.exposure.lock().take();
-        self.wait_for_all(completions.ok_or_else(|| self.not_exposed())?)
+        let exposures = self.exposures.lock().take().ok_or_else(|| self.not_exposed())?;
+        let end = |mut it: Exposure| self.server.await_commands(it.origin, it.commands()?);
+        exposures.into_iter().map(end).fold(Ok(()), Result::and)
     }
 
     /// As [`wait`](Self::wait), if that would not block.
     pub fn test(&self) -> Result<bool> {
         let endpoint = self.endpoint();
-        let is_over = || {
-            let exposure = self.exposure.lock();
-            exposure.iter().flatten().all(|&completion| endpoint.is_done(completion)).then_some(())
+        let has_ended = |it: &mut Exposure| {
+            let origin = it.origin;
+            it.receive.as_ref().and_then(Transfer::request).is_none_or(|id| endpoint.is_done(id))
+                && it.commands().map_or(true, |count| self.server.outcome(origin, count).is_some())
         };
+        let is_over = || self.exposures.lock().iter_mut().flatten().all(has_ended).then_some(());
         attempt(endpoint, is_over).map_or(Ok(false), |()| self.wait().map(|()| true))
     }
 
     pub(super) fn check_not_exposed(&self) -> Result<()> {
-        if self.exposure.lock().is_none() {
+        if self.exposures.lock().is_none() {
             return Ok(());
         }
         Err(error!(RmaSync, "{self} is still exposed by MPI_Win_post; end that with MPI_Win_wait"))
@@ -100,9 +137,13 @@ impl Window {
 
     /// Waits until every access so far has taken effect.
     pub(super) fn complete_accesses(&self) -> Result<()> {
+        self.complete_in_memory().and(self.client().complete(EVERYONE))
+    }
+
+    fn complete_in_memory(&self) -> Result<()> {
         let settled = self.queues().map_or(Ok(()), Queues::settle_all);
         fence(Ordering::SeqCst);
-        settled.and(self.client().complete(EVERYONE))
+        settled
     }
 
     fn wait_for_all(&self, requests: Vec<RequestId>) -> Result<()> {

@@ -45,6 +45,8 @@ struct State {
     unfinished: BTreeSet<(u32, u64)>,
     /// Targets whose last command has no reply, so that nothing will say that it is complete.
     unconfirmed: BTreeSet<u32>,
+    /// By target: how many commands it has been sent to carry out in order.
+    commands: BTreeMap<u32, u64>,
     /// The targets that may not have granted a lock of `MPI_Win_lock_all` yet. Commands wait for it;
     /// RDMA would not.
     maybe_unlocked: BTreeSet<u32>,
@@ -63,6 +65,8 @@ struct Messages<'a> {
     to: u32,
     /// Each with the bytes that it must receive.
     transfers: Vec<(Transfer, usize)>,
+    commands: u64,
+    /// The last command has one.
     has_reply: bool,
 }
 
@@ -76,6 +80,7 @@ impl Messages<'_> {
     ) -> Result<()> {
         (command.description_len, command.data_len) = (description.len(), data.len());
         (command.wants_reply, self.has_reply) = (reply.is_some(), reply.is_some());
+        self.commands += 1;
         let mut message = command.header();
         if command.is_inline() {
             message.extend_from_slice(description);
@@ -159,7 +164,6 @@ impl Client {
                 let command = Command { offset, packed: start..end, ..Command::bare(action) };
                 messages.add(command, &description, &data, reply.as_ref())?;
             }
-            state.note(to, messages.has_reply);
             Ok(())
         })
     }
@@ -192,8 +196,7 @@ impl Client {
 
     /// Sends a command that touches no memory, and asks for a reply.
     pub fn ask(self: &Arc<Self>, to: u32, action: Action) -> Result<()> {
-        let request = self.start(to, |state, messages| {
-            state.note(to, true);
+        let request = self.start(to, |_, messages| {
             messages.add(Command::bare(action), &[], &Buffer::EMPTY, Some(&Buffer::EMPTY))
         })?;
         request.release(self.comm.endpoint())
@@ -216,8 +219,9 @@ impl Client {
         self.is_used.store(true, Relaxed);
         let mut state = self.state.lock();
         let mut messages =
-            Messages { comm: &self.comm, to, transfers: Vec::new(), has_reply: false };
+            Messages { comm: &self.comm, to, transfers: Vec::new(), commands: 0, has_reply: false };
         let mut outcome = compose(&mut state, &mut messages);
+        state.note(&messages);
         if messages.transfers.is_empty() {
             return outcome.map(|()| Request::Done);
         }
@@ -265,7 +269,6 @@ impl Client {
     pub fn overtake(self: &Arc<Self>, to: u32) -> Result<()> {
         let request = self.start(to, |state, messages| {
             state.maybe_unlocked.insert(to);
-            state.note(to, false);
             messages.add(
                 Command::bare(Action::Lock(LockKind::Overtaking)),
                 &[],
@@ -304,6 +307,18 @@ impl Client {
         Ok(())
     }
 
+    /// Waits until the buffers of all accesses are free or filled.
+    pub fn complete_at_origin(&self) -> Result<()> {
+        if self.is_used() { self.complete_locally(EVERYONE, TARGETS) } else { Ok(()) }
+    }
+
+    /// If commands may be undone at this target: how many it has been sent in all. The caller has
+    /// it wait for those, so they need no confirmation any more.
+    pub fn leave_to_target(&self, rank: u32) -> Option<u64> {
+        let mut state = self.is_used().then(|| self.state.lock())?;
+        state.unconfirmed.remove(&rank).then(|| state.commands[&rank])
+    }
+
     /// Waits for all that has been started towards these targets. `what` is for a deadlock report.
     pub fn complete_locally(&self, ranks: RangeInclusive<u32>, what: &str) -> Result<()> {
         let limit = self.state.lock().next_serial;
@@ -313,6 +328,10 @@ impl Client {
             state.unfinished.range(keys.clone()).all(|&(_, serial)| serial >= limit).then_some(())
         });
         self.collect_faults()?;
+        self.take_failure()
+    }
+
+    pub fn take_failure(&self) -> Result<()> {
         self.state.lock().failure.take().map_or(Ok(()), Err)
     }
 
@@ -329,11 +348,15 @@ impl Client {
 }
 
 impl State {
-    fn note(&mut self, rank: u32, has_reply: bool) {
+    fn note(&mut self, &Messages { to, commands, has_reply, .. }: &Messages) {
+        if commands == 0 {
+            return;
+        }
+        *self.commands.entry(to).or_default() += commands;
         if has_reply {
-            self.unconfirmed.remove(&rank);
+            self.unconfirmed.remove(&to);
         } else {
-            self.unconfirmed.insert(rank);
+            self.unconfirmed.insert(to);
         }
     }
 }

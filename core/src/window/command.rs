@@ -32,7 +32,8 @@ pub(super) enum Tag {
     Fault,
     /// From `MPI_Win_post` to `MPI_Win_start`.
     Posted,
-    /// From `MPI_Win_complete` to `MPI_Win_wait`.
+    /// From `MPI_Win_complete` to `MPI_Win_wait`: how many commands the origin has ever sent to the
+    /// target, or nothing if it knows them to be done.
     Completed,
 }
 

@@ -184,7 +184,7 @@ impl Window {
             epoch: Default::default(),
             granted: Mutex::default(),
             grant_on_use: Default::default(),
-            exposure: Mutex::default(),
+            exposures: Mutex::default(),
             has_put: Default::default(),
             polling: Default::default(),
             name: Mutex::default(),

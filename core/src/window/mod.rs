@@ -37,10 +37,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use candor_pml::{Error, RequestId, Result, error};
+use candor_pml::{Error, Result, error};
 use parking_lot::{Mutex, RwLock};
 
 pub use self::access::{Local, Remote};
+use self::active::Exposure;
 use self::client::Client;
 pub use self::control::LockKind;
 pub use self::create::Extent;
@@ -94,8 +95,8 @@ pub struct Window {
     granted: Mutex<BTreeSet<u32>>,
     /// What `MPI_Win_lock_all` grants at a rank's first access.
     grant_on_use: GrantCell,
-    /// After `MPI_Win_post`, the receives that tell of the origins' completion.
-    exposure: Mutex<Option<Vec<RequestId>>>,
+    /// From `MPI_Win_post` to `MPI_Win_wait`.
+    exposures: Mutex<Option<Vec<Exposure>>>,
     /// A put into memory may not have left this core yet.
     has_put: AtomicBool,
     polling: Polling,

@@ -4,7 +4,7 @@
 //! only that origin's later commands queue behind it.
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -31,11 +31,18 @@ pub(super) struct Server {
     pub part: Part,
     /// Of a dynamic window. Origins check the bounds of the other flavours themselves.
     pub attached: Option<RwLock<Attached>>,
-    /// For each origin with a command under way, those that came after it.
-    backlogs: Mutex<HashMap<u32, VecDeque<Vec<u8>>>>,
+    origins: Mutex<Origins>,
     lock_waiters: Mutex<Vec<(Ticket, Waker)>>,
     listening: Mutex<Listening>,
     _mapping: Option<Mapping>,
+}
+
+#[derive(Default)]
+struct Origins {
+    /// For each with a command under way, those that came after it.
+    backlogs: HashMap<u32, VecDeque<Vec<u8>>>,
+    /// How many of each one's commands are over.
+    done: BTreeMap<u32, u64>,
 }
 
 #[derive(Default)]
@@ -57,7 +64,7 @@ impl Server {
             client: Client::new(Arc::clone(comm)),
             part,
             attached: is_dynamic.then(RwLock::default),
-            backlogs: Mutex::default(),
+            origins: Mutex::default(),
             lock_waiters: Mutex::default(),
             listening: Mutex::default(),
             _mapping: mapping,
@@ -81,9 +88,25 @@ impl Server {
         let listened = task.map_or(Ok(()), |task| endpoint.wait(task).map(drop));
         // After a death, a command may still be at the window's memory.
         self.lock_waiters.lock().drain(..).for_each(|(_, waker)| waker.wake());
-        let is_idle = || self.backlogs.lock().is_empty().then_some(());
+        let is_idle = || self.origins.lock().backlogs.is_empty().then_some(());
         endpoint.wait_until(Awaited::Messages("the last accesses to the window"), is_idle);
         listened.or_else(Error::unless_from_loss)
+    }
+
+    /// `None` until so many of an origin's commands are over, or a death has banned them.
+    pub fn outcome(&self, origin: u32, count: u64) -> Option<Result<()>> {
+        let is_over = self.origins.lock().done.get(&origin).unwrap_or(&0) >= &count;
+        if is_over { Some(Ok(())) } else { self.comm.check_all_alive().err().map(Err) }
+    }
+
+    /// Waits for that outcome. The commands have all left their origin.
+    pub fn await_commands(&self, origin: u32, count: u64) -> Result<()> {
+        if count == 0 {
+            return Ok(());
+        }
+        let what = Awaited::Messages("the accesses of an origin that has called MPI_Win_complete");
+        let outcome = self.comm.endpoint().wait_until(what, || self.outcome(origin, count));
+        outcome.and(self.client.take_failure())
     }
 
     async fn listen(self: Arc<Self>) -> Result<()> {
@@ -118,25 +141,34 @@ impl Server {
 
     fn dispatch(self: &Arc<Self>, origin: u32, message: &[u8]) -> Result<()> {
         let (command, inline) = Command::read(message)?;
-        // These come from the sender's other roles, and are no part of its order.
-        if !matches!(command.action, Action::LockLeft | Action::Overtook)
-            && let Some(backlog) = self.backlogs.lock().get_mut(&origin)
-        {
+        if matches!(command.action, Action::LockLeft | Action::Overtook) {
+            // These come from the sender's other roles, and are no part of its order.
+            return self.execute(origin, command, inline).map(drop);
+        } else if let Some(backlog) = self.origins.lock().backlogs.get_mut(&origin) {
             backlog.push_back(message.to_vec());
-        } else if let rest @ Some(_) = self.execute(origin, command, inline)? {
-            self.backlogs.lock().insert(origin, VecDeque::new());
-            let endpoint = self.comm.endpoint();
-            endpoint.release(endpoint.spawn(Arc::clone(self).work_off(origin, rest)));
+            return Ok(());
+        }
+        match self.execute(origin, command, inline) {
+            Ok(rest @ Some(_)) => {
+                self.origins.lock().backlogs.insert(origin, VecDeque::new());
+                let endpoint = self.comm.endpoint();
+                endpoint.release(endpoint.spawn(Arc::clone(self).work_off(origin, rest)));
+            }
+            outcome => self.conclude(origin, outcome.map(drop)),
         }
         Ok(())
+    }
+
+    /// The failure is on record before the command counts as over.
+    fn conclude(&self, origin: u32, outcome: Result<()>) {
+        outcome.unwrap_or_else(|error| self.client.fail(error));
+        *self.origins.lock().done.entry(origin).or_default() += 1;
     }
 
     async fn work_off(self: Arc<Self>, origin: u32, first: Rest) -> Result<()> {
         let mut next = Ok(first);
         loop {
-            if let Err(error) = async { finish(next?).await }.await {
-                self.client.fail(error);
-            }
+            self.conclude(origin, async { finish(next?).await }.await);
             let Some(message) = self.next_in_backlog(origin) else { return Ok(()) };
             next =
                 Command::read(&message).and_then(|(it, inline)| self.execute(origin, it, inline));
@@ -144,8 +176,8 @@ impl Server {
     }
 
     fn next_in_backlog(&self, origin: u32) -> Option<Vec<u8>> {
-        let mut backlogs = self.backlogs.lock();
-        let Entry::Occupied(mut backlog) = backlogs.entry(origin) else { return None };
+        let mut origins = self.origins.lock();
+        let Entry::Occupied(mut backlog) = origins.backlogs.entry(origin) else { return None };
         backlog.get_mut().pop_front().or_else(|| backlog.remove().pop_front())
     }
 
