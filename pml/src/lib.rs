@@ -12,6 +12,7 @@ pub mod fuzz;
 mod matching;
 mod message;
 mod request;
+mod spares;
 mod wire;
 
 pub use buffer::{Buffer, Temporary};
@@ -30,3 +31,4 @@ pub use message::{
     Status,
 };
 pub use request::RequestId;
+pub use spares::Spares;

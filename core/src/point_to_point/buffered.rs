@@ -3,21 +3,18 @@
 //! The attached buffer sets the budget, but the copies live on the heap. So the space never
 //! fragments, and a message that the standard's model implementation accepts is always accepted.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::mem;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use candor_pml::{Awaited, Buffer, Mode, RequestId, Result, error};
+use candor_pml::{Awaited, Buffer, Mode, RequestId, Result, Spares, error};
 use parking_lot::Mutex;
 
 use super::address::Destination;
 use crate::internal::{Transfer, copy_of};
 use crate::{Communicator, Endpoint, Request};
-
-/// They also take no more than the attached buffer's size.
-const MOST_SPARES: usize = 4;
 
 /// What the user attached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,9 +43,8 @@ struct InFlight {
     serials: BTreeMap<u64, Option<RequestId>>,
     next_serial: u64,
     flushers: Vec<Waker>,
-    /// The memory of the latest long copies. `malloc` would give it back to the kernel, and every
-    /// message would then pay for fresh pages.
-    spares: VecDeque<Vec<u8>>,
+    /// They take no more than the attached buffer's size.
+    spares: Spares,
 }
 
 impl SendBuffer {
@@ -114,21 +110,10 @@ impl Ledger {
         Ok(serial)
     }
 
-    /// Memory for a copy of so many bytes, if an earlier one has left some. Programs repeat their sizes.
-    fn spare(&self, bytes: usize) -> Vec<u8> {
-        let spares = &mut self.state.lock().spares;
-        let place = spares.iter().position(|it| it.len() == bytes);
-        place.and_then(|place| spares.remove(place)).unwrap_or_default()
-    }
-
     fn settle(&self, serial: u64, bytes: usize, copy: Option<Vec<u8>>) {
         let mut state = self.state.lock();
         if let (Some(copy), Attachment::Memory { size, .. }) = (copy, self.attachment) {
-            state.spares.push_front(copy);
-            state.spares.truncate(MOST_SPARES);
-            while state.spares.iter().map(Vec::len).sum::<usize>() > size {
-                state.spares.pop_back();
-            }
+            state.spares.keep(copy.into(), size);
         }
         state.bytes -= bytes;
         state.serials.remove(&serial);
@@ -173,7 +158,8 @@ impl Communicator {
                 "a buffered send needs a buffer; call MPI_Buffer_attach first"
             ));
         };
-        let copy = copy_of(data, ledger.spare(bytes))?;
+        let spare = ledger.state.lock().spares.take(bytes);
+        let copy = copy_of(data, spare)?;
         let serial = loop {
             match ledger.reserve(bytes) {
                 // Earlier messages may be able to leave by now.

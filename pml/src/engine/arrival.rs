@@ -228,6 +228,7 @@ impl State {
         let (inbound, len) = (self.peers.get_mut(from).inbound(), reader.0.len() + later);
         if let Target::Gather { .. } = target {
             inbound.gathered = self.spares.take(len);
+            inbound.gathered.reserve_exact(len);
         }
         (inbound.target, inbound.next, inbound.end) = (Some(target), start, start + len);
         self.more(from, reader.0);

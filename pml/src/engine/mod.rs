@@ -15,7 +15,6 @@ mod rendezvous;
 mod returned;
 mod rma;
 mod send;
-mod spares;
 mod store;
 mod transfer;
 
@@ -27,13 +26,13 @@ use candor_btl::{Loss, Network, Peer, Sink, Sleep};
 
 use crate::matching::{PostedQueue, UnexpectedQueue};
 use crate::request::{RequestId, Requests};
+use crate::spares::Spares;
 use crate::wire::Control;
 pub use bans::Scope;
 pub use news::News;
 use peers::{PeerState, Peers, Queued};
 pub use receive::Shortcut;
 pub use rma::Access;
-use spares::Spares;
 use store::Requested;
 pub use transfer::Transfer;
 

@@ -23,6 +23,9 @@ pub enum Shortcut {
     Closed,
 }
 
+/// The bytes that are kept from unexpected messages, for the next ones.
+const MOST_SPARE: usize = 2 << 20;
+
 impl Engine {
     /// Receives straight from the sender's channel, while the engine has nothing else to do.
     #[inline(always)]
@@ -96,7 +99,7 @@ impl Engine {
         store_whole(incoming.into, incoming.fold.as_ref(), bytes.first(wanted)).ok()?;
         let status = header.status(wanted);
         if let Content::Eager(Bytes::Long(block)) = self.state.take_unexpected(index).content {
-            self.state.spares.keep(block);
+            self.state.spares.keep(block, MOST_SPARE);
         }
         self.push();
         Some(status)
@@ -171,7 +174,7 @@ impl State {
             Content::Eager(bytes) => {
                 self.deliver_whole(receive, (from, send), bytes.first(header.size));
                 if let Bytes::Long(block) = bytes {
-                    self.spares.keep(block);
+                    self.spares.keep(block, MOST_SPARE);
                 }
             }
             Content::Rts(source) => {
