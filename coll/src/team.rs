@@ -94,10 +94,11 @@ impl<'a, C: Channel> Team<'a, C> {
         self.is_host && self.channel.roster().neighbours().is_some()
     }
 
-    /// The way up the machine's levels, if the team is ranks that could share an arena.
+    /// The way up the machine's levels for so many bytes, if the team is ranks that could share an
+    /// arena. The order of the ranks is the same for any.
     #[inline(always)]
-    pub(crate) fn hierarchy(&self) -> Option<&'a Hierarchy> {
-        Some(self.is_host.then(|| self.channel.roster().neighbours())??.fan_in())
+    pub(crate) fn hierarchy(&self, bytes: usize) -> Option<&'a Hierarchy> {
+        Some(self.is_host.then(|| self.channel.roster().neighbours())??.fan_in(bytes))
     }
 
     /// For an algorithm whose rule has made sure of that.

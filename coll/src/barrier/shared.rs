@@ -19,7 +19,7 @@ pub(super) async fn all_pairs<C: Channel>(shared: Shared<'_, C>) -> Result<()> {
 /// Member 0 returns once all have come. Cost: a step for each level.
 #[either_way]
 pub(super) async fn arrive<C: Channel>(shared: Shared<'_, C>) -> Result<()> {
-    let (stamp, (children, parent)) = (shared.next_stamp(), shared.fan_in().tree(0));
+    let (stamp, (children, parent)) = (shared.next_stamp(), shared.fan_in(0).tree(0));
     for child in children {
         shared.await_post(child.member, stamp).await?;
     }

@@ -37,7 +37,8 @@ pub(crate) async fn host_tree<C: Channel>(
     if let Some(shared) = operands.arena(team).await? {
         return in_arena(shared, operands, root).await;
     }
-    let (children, parent) = team.hierarchy().expect("the algorithm needs one host").tree(root);
+    let hierarchy = team.hierarchy(operands.input.len()).expect("the algorithm needs one host");
+    let (children, parent) = hierarchy.tree(root);
     let children = children.iter().map(|child| (child.member, child.is_before));
     apart(team.channel, || by_messages(team, (children, parent), operands)).await
 }
@@ -73,7 +74,7 @@ async fn in_arena<C: Channel>(
     whole: Operands<'_>,
     root: usize,
 ) -> Result<()> {
-    let (children, parent) = shared.fan_in().tree(root);
+    let (children, parent) = shared.fan_in(whole.input.len()).tree(root);
     for piece in shared.pieces(whole.input.len(), whole.reduction) {
         let (stamp, input) = (shared.next_stamp(), whole.input.slice(piece.clone()));
         for child in children {

@@ -108,7 +108,7 @@ async fn rotation<C: Channel>(
     slice: Slices<'_>,
     Operands { input, output, reduction }: Operands<'_>,
 ) -> Result<()> {
-    let (ring, size) = (shared.fan_in(), shared.team.size);
+    let (ring, size) = (shared.fan_in(0), shared.team.size);
     let (previous, next, own) =
         (ring.before(1), Some(ring.before(size - 1)), |step| input.slice(slice(ring.before(step))));
     let mut stamp = shared.next_stamp();
@@ -132,7 +132,7 @@ async fn rotation<C: Channel>(
 
 /// The same rotation by messages.
 async fn ring<C: Channel>(team: &Team<'_, C>, inputs: &Blocks, own: Operands<'_>) -> Result<()> {
-    let (ring, size) = (team.hierarchy().expect("the algorithm needs one host"), team.size);
+    let (ring, size) = (team.hierarchy(0).expect("the algorithm needs one host"), team.size);
     let (mut rooms, mut so_far) = ([Scratch::new(), Scratch::new()], inputs.get(ring.before(1)));
     for step in 2..=size {
         let block = inputs.get(ring.before(step));

@@ -249,7 +249,7 @@ impl<C: Channel> Team<'_, C> {
             facts -= Facts::COMMUTATIVE;
             facts.set(
                 Facts::IN_ORDER,
-                self.hierarchy().map_or_else(by_hosts, Hierarchy::keeps_order),
+                self.hierarchy(0).map_or_else(by_hosts, Hierarchy::keeps_order),
             );
         }
         facts

@@ -18,6 +18,8 @@ use super::seat::{Gate, Post, Progress, Signed};
 const MOST_MEMBERS: usize = 2048;
 /// One rank can collect from so many in about the time that another level would take.
 const RADIX: usize = 8;
+/// Beyond this, to reduce a child's vector takes much longer than a level.
+const SHORT_VECTOR: usize = 4 << 10;
 pub const UNITS: usize = 16;
 /// The unit that nobody can claim.
 pub const RESERVED: usize = 0;
@@ -54,6 +56,7 @@ pub struct Members {
     pub(super) is_crowded: bool,
     /// Made at their first use, which most communicators never reach.
     fan_in: OnceLock<Hierarchy>,
+    pairs: OnceLock<Hierarchy>,
     fan_out: OnceLock<Hierarchy>,
 }
 
@@ -66,13 +69,18 @@ impl Members {
     ) -> Option<Arc<Self>> {
         let me = all.iter().position(|&(_, slot)| slot == commons.slot);
         let me = me.filter(|_| (2..=MOST_MEMBERS).contains(&all.len()))?;
-        let (fan_in, fan_out) = Default::default();
-        Some(Arc::new(Self { commons, all, me, is_crowded, fan_in, fan_out }))
+        let (fan_in, pairs, fan_out) = Default::default();
+        Some(Arc::new(Self { commons, all, me, is_crowded, fan_in, pairs, fan_out }))
     }
 
+    /// For reducing so many bytes. The rank with the most children sets the pace of a long vector.
     #[inline(always)]
-    pub(crate) fn fan_in(&self) -> &Hierarchy {
-        self.fan_in.get_or_init(|| self.hierarchy(if self.is_crowded { usize::MAX } else { RADIX }))
+    pub(crate) fn fan_in(&self, bytes: usize) -> &Hierarchy {
+        if bytes <= SHORT_VECTOR || self.is_crowded {
+            let radix = if self.is_crowded { usize::MAX } else { RADIX };
+            return self.fan_in.get_or_init(|| self.hierarchy(radix));
+        }
+        self.pairs.get_or_init(|| self.hierarchy(2))
     }
 
     /// Any number can read one post at once, so it has only the machine's levels.

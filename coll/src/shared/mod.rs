@@ -90,8 +90,8 @@ impl<'a, C: Channel> Shared<'a, C> {
     }
 
     #[inline(always)]
-    pub fn fan_in(self) -> &'a Hierarchy {
-        self.arena.host.fan_in()
+    pub fn fan_in(self, bytes: usize) -> &'a Hierarchy {
+        self.arena.host.fan_in(bytes)
     }
 
     #[inline(always)]

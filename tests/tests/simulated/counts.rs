@@ -22,6 +22,8 @@ struct Counts {
     /// Bytes that ranks copy or reduce into shared memory, and that they read there.
     written: usize,
     read: usize,
+    /// By the rank that reads most.
+    most_read: usize,
     /// Bytes that are read on another NUMA node than their writer's, once for each such node.
     crossing: usize,
     /// The longest chain of posts of which each waits for the one before.
@@ -61,6 +63,7 @@ impl Host {
         let events = Vec::from_iter(events());
         let (mut counts, mut crossed) =
             (Counts { steps: steps(&events), ..Counts::default() }, HashSet::new());
+        let mut read_by = vec![0; self.ranks];
         for (rank, event) in
             events.iter().enumerate().flat_map(|(rank, all)| all.iter().map(move |it| (rank, it)))
         {
@@ -68,6 +71,8 @@ impl Host {
                 Event::Posted { bytes, .. } => counts.written += bytes,
                 Event::Read { from, stamp, bytes } if *from != rank => {
                     counts.read += bytes.len();
+                    read_by[rank] += bytes.len();
+                    counts.most_read = counts.most_read.max(read_by[rank]);
                     let node = rank / self.per_node;
                     if node != from / self.per_node && crossed.insert((node, stamp, bytes)) {
                         counts.crossing += bytes.len();
@@ -150,6 +155,23 @@ fn a_reduction_reads_each_vector_once_and_leaves_each_node_once() {
             (least.0 + host.caches * n, 2 * least.0, 2 * least.1)
         );
         assert!(it.steps < 2 * LEVELS);
+    }
+}
+
+/// Its ranks reduce at the same time, so the busiest one's share is what it takes.
+#[test]
+fn no_rank_reduces_more_long_vectors_than_in_a_binomial_tree() {
+    const N: usize = 8 << 10;
+    for host in hosts(None) {
+        let it = host.count([N, N], false, |rank, send, recv| {
+            let recv = if rank == ROOT { recv } else { Buffer::EMPTY };
+            Reduce { send: Some(send), recv, reduction: sum(), root: Root::Rank(ROOT) }
+        });
+        let least = ((host.ranks - 1) * N, (host.nodes - 1) * N);
+        assert_eq!(
+            ((it.read, it.crossing), it.most_read),
+            (least, host.ranks.ilog2() as usize * N)
+        );
     }
 }
 
