@@ -16,6 +16,9 @@ const KIB: usize = 1 << 10;
 const SHORTEST_ROUND: usize = 16 * KIB;
 /// A round is shared among more lanes once each gets this much.
 const LANE_FROM: usize = 64 * KIB;
+/// A host reduces a piece by slices once it has this much for each rank. A shorter one goes up a tree,
+/// which on a large host is slower than the link.
+const SLICED_FROM: usize = 16 * KIB;
 /// TCP spreads such a piece over four connections, where a cloud caps each.
 const STRIPED_FROM: usize = 64 * KIB;
 /// TCP sends no more eagerly, and a rendezvous behind the piece before would leave the link idle.
@@ -39,6 +42,11 @@ impl Share {
     }
 }
 
+/// The shortest piece that is best for a host of the mean size to reduce.
+fn sliced_from(places: Places) -> usize {
+    (SLICED_FROM * places.ranks().div_ceil(places.hosts())).min(LONGEST_PIECE)
+}
+
 /// Takes the shares of each home host.
 fn cut(places: Places, route: Route, element: usize, homes: &[(usize, Vec<Share>)]) -> Vec<Piece> {
     let totals = || homes.iter().map(|(_, shares)| shares.iter().map(Share::len).sum::<usize>());
@@ -56,7 +64,9 @@ fn cut(places: Places, route: Route, element: usize, homes: &[(usize, Vec<Share>
         // Some links are idle until the trees have filled.
         Route::Trees => per_hop() / 32,
     };
-    let width = (round / LANE_FROM).clamp(1, places.ranks().div_ceil(hosts));
+    let reduces = homes.iter().flat_map(|(_, shares)| shares).any(|it| !it.input.is_empty());
+    let lane_from = if reduces { LANE_FROM.max(sliced_from(places)) } else { LANE_FROM };
+    let width = (round / lane_from).clamp(1, places.ranks().div_ceil(hosts));
     let longest = round.max(SHORTEST_ROUND).div_ceil(width).min(LONGEST_PIECE);
     let mut pieces = Vec::new();
     for (host, shares) in homes {
@@ -155,8 +165,8 @@ struct Joined<'a> {
 }
 
 impl<'a> Joined<'a> {
-    fn is_worthwhile(places: Places, blocks: &Blocks) -> bool {
-        places.hosts() < places.ranks() && blocks.total() < LONG_BLOCK * places.ranks()
+    fn is_worthwhile(places: Places, blocks: &Blocks, long_block: usize) -> bool {
+        places.hosts() < places.ranks() && blocks.total() < long_block * places.ranks()
     }
 
     /// `whole` has the blocks in rank order, if any buffer does.
@@ -211,7 +221,7 @@ impl<'a> Joined<'a> {
 pub(crate) fn allgather<'a, C: Channel>(team: &'a Team<C>, blocks: &'a Blocks) -> Boxed<'a> {
     Box::pin(async move {
         let (places, mut scratch) = (team.places(), Scratch::new());
-        if !Joined::is_worthwhile(places, blocks) {
+        if !Joined::is_worthwhile(places, blocks, LONG_BLOCK) {
             let pieces = by_rank(places, 1, |rank| [Buffer::EMPTY, blocks.get(rank)]);
             return run(team, Route::Ring, SPREAD, &pieces).await;
         }
@@ -237,7 +247,9 @@ pub(crate) fn reduce_scatter<'a, C: Channel>(
         let (places, element) = (team.places(), whole.reduction.element());
         let flow = Flow { reduction: Some(whole.reduction), spreads: false };
         let only_if = |is_ours, it: &Buffer| if is_ours { it.clone() } else { Buffer::EMPTY };
-        if !Joined::is_worthwhile(places, blocks) {
+        // Consecutive blocks are joined without a copy.
+        let long_block = if places.are_consecutive() { sliced_from(places) / 2 } else { 0 };
+        if !Joined::is_worthwhile(places, blocks, LONG_BLOCK.max(long_block)) {
             let buffers = |rank| [blocks.get(rank), only_if(rank == team.rank, whole.output)];
             return run(team, Route::Ring, flow, &by_rank(places, element, buffers)).await;
         }

@@ -158,9 +158,11 @@ table! {
         rule("direct", Direct { window: 32 }),
     }
 
+    /// A tree takes the vector's time at each level. Slices take it twice in all, and a step for each rank.
     reduce: reduce {
         rule("host_tree", HostTree).needs(ONE_HOST.union(IN_ORDER)).ranks(2),
-        rule("host_tree", HostTree).needs(ONE_HOST.union(IN_ORDER)).bytes_or_per_rank(0, 8 * KIB),
+        rule("host_tree", HostTree).needs(ONE_HOST.union(IN_ORDER)).ranks(16).bytes_or_per_rank(0, 8 * KIB),
+        rule("host_tree", HostTree).needs(ONE_HOST.union(IN_ORDER)).bytes_or_per_rank(0, 2 * KIB),
         rule("rotation", Slices(Slicing::Rotation)).needs(ONE_HOST.union(DIVISIBLE).union(COMMUTATIVE)).unless(CROWDED),
         rule("host_tree", HostTree).needs(ONE_HOST.union(IN_ORDER)),
         rule("slices", Slices(Slicing::AllPairs)).needs(ONE_HOST.union(DIVISIBLE)),
@@ -172,7 +174,7 @@ table! {
         rule("tree", Tree { radix: 4 }).when(WIDE).bytes(16 * KIB),
         rule("tree", Tree { radix: 2 }).ranks(2),
         rule("tree", Tree { radix: 2 }).when(WIDE).bytes_or_per_rank(32 * KIB, 5 * KIB / 4),
-        rule("tree", Tree { radix: 2 }).unless(WIDE).bytes_or_per_rank(64 * KIB, 4 * KIB),
+        rule("tree", Tree { radix: 2 }).unless(WIDE).bytes_or_per_rank(64 * KIB, 2 * KIB),
         rule("scatter_gather", ScatterGather { share: SEGMENT }).needs(DIVISIBLE),
         rule("tree", Tree { radix: 2 }),
     }
