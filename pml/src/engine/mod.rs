@@ -40,6 +40,8 @@ pub use transfer::Transfer;
 const POLL_BUDGET: usize = 1 << 20;
 /// What each message counts for, on top of its bytes.
 const MESSAGE_COST: usize = 1 << 10;
+/// After so many bytes of long messages, arrivals, other peers and other threads get their turn.
+const LONGEST_TURN: usize = 2 << 20;
 /// How often a sleeper looks at a GPU that it waits for.
 const GPU_NAP: Duration = Duration::from_micros(100);
 

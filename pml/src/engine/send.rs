@@ -4,7 +4,7 @@ use candor_base::trace;
 use candor_btl::{Body, Packet, Peer, Remote, Rma, Sent};
 
 use super::peers::{Leaving, Queued};
-use super::{Engine, State};
+use super::{Engine, LONGEST_TURN, State};
 use crate::message::{Envelope, Mode, Outgoing, Signature};
 use crate::request::{Phase, Request, RequestId};
 use crate::wire::{
@@ -113,9 +113,15 @@ impl Engine {
         }
         let (capabilities, finished) =
             (self.network.capabilities(to), self.state.requests.finished());
+        let mut fragments = 0;
         while let Some(mut packet) = self.state.next_packet(to, capabilities.fragment) {
             if !self.offer(to, &mut packet, moved) {
                 self.state.peers.get_mut(to).leaving = Some(Box::new(packet));
+                return false;
+            }
+            // A receiver that keeps up would otherwise get a message of any length in this call.
+            fragments += if packet.kind == DATA { packet.range.len() } else { 0 };
+            if fragments >= LONGEST_TURN && !self.state.peers.get_mut(to).bulk.is_empty() {
                 return false;
             }
         }

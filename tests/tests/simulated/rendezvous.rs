@@ -1,9 +1,11 @@
 //! Long messages beside others, and packets that make no sense.
 
+use std::time::Duration;
+
 use candor_btl::{Capabilities, Packet, Peer, Sent};
 use candor_pml::{Cause, Context, Envelope, Incoming, Lane, LossKind, Outgoing, Pattern};
-use candor_tests::simulator::words::{WORD, Words};
-use candor_tests::simulator::{Cluster, Conditions};
+use candor_tests::simulator::words::{WORD, Words, vector};
+use candor_tests::simulator::{Cluster, Conditions, Machine, fibres};
 
 const CONTEXT: Context = Context::new(1, Lane::PointToPoint);
 
@@ -34,6 +36,29 @@ fn shorter_messages_wait_for_few_fragments_of_a_long_one() {
     }
     cluster.settle();
     assert!(packets() > 128);
+}
+
+/// A pass holds the engine's lock, which other threads need.
+#[test]
+fn one_pass_moves_only_a_part_of_a_long_message() {
+    const MIB: usize = 1 << 20;
+    let conditions = Conditions { machine: None, ..Conditions::modelled(Machine::TCP) };
+    for receiver in [0, 1] {
+        let cluster = Cluster::new(2, conditions);
+        let (sender, values) = (cluster.endpoint(1), vector([0, 0], 16 * MIB / WORD));
+        let [from, into] = [Words::placed(&values, 1, false), Words::blank(values.len(), 1)];
+        let envelope = Envelope { context: CONTEXT, source: 1, tag: 0 };
+        cluster.endpoint(receiver).start_recv(Incoming::new(pattern(0), &into.all()));
+        let send = sender.start_send(Outgoing::new(Peer(receiver as u32), envelope, &from.all()));
+        let (send, mut passes) = (send.unwrap().expect("it is too long to be eager"), 0);
+        while !sender.is_done(send) {
+            passes += usize::from(sender.progress());
+            fibres::pass(Duration::from_millis(1));
+            (receiver == 0).then(|| cluster.endpoint(0).catch_up());
+        }
+        cluster.settle();
+        assert!(passes >= 7 && into.values() == values, "{passes} passes to rank {receiver}");
+    }
 }
 
 #[test]

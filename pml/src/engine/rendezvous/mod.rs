@@ -25,9 +25,9 @@ use candor_btl::{Distance, Peer, Remote, Rma, Started, queue_by_size};
 pub use self::neighbour::Silence;
 pub use self::speculation::Guesses;
 use super::device::DeviceRoute;
-use super::{Engine, State, Work};
+use super::{Engine, LONGEST_TURN, State, Work};
 use crate::Result;
-use crate::request::RequestId;
+use crate::request::{Request, RequestId};
 use crate::wire::{Control, Field, Source};
 
 /// How a receive gets its data.
@@ -41,6 +41,8 @@ pub enum Fetch {
     /// It gets pieces from a neighbour, who is offered others to put. Those before `next` are
     /// dealt out.
     Shared { from: Remote, next: usize, refusals: u32 },
+    /// It copies pieces from a send of this process.
+    Own,
 }
 
 impl Engine {
@@ -69,18 +71,12 @@ impl Engine {
         }
         let request = &mut self.state.requests[receive];
         let (into, folds) = (request.buffer.slice(0..request.wanted), request.fold.is_some());
-        let (source, send) = (request.transfer().source.take(), request.transfer().send);
+        let source = request.transfer().source.take();
         let has_packets_coming = request.transfer().speculative > 0;
         if into.is_empty() {
             return self.state.end_receive(receive, Ok(()));
         } else if !folds && self.network.route(from).distance() == Distance::Own {
-            let sent = send.and_then(|send| self.state.requests.get(send));
-            let sent = sent.expect("it awaits the FIN");
-            if sent.transfer.as_ref().is_some_and(|it| it.on_device.has_failed()) {
-                return self.state.ask_for_packets(receive);
-            }
-            let copied = settled(|| into.copy_from(&sent.buffer.slice(0..into.len())));
-            return self.state.end_receive(receive, copied);
+            return self.state.copy_from_own_send(from, receive);
         }
         let capabilities = self.network.capabilities(from);
         let dense = into.span().filter(|_| !folds && !has_packets_coming);
@@ -133,6 +129,10 @@ impl Engine {
                     self.share(from, receive, (remote, next, refusals));
                     break true;
                 }
+                Fetch::Own => {
+                    self.state.copy_from_own_send(from, receive);
+                    break true;
+                }
             }
         };
         self.state.work.push_back(Work::Fetch(from));
@@ -150,6 +150,27 @@ impl State {
             self.work.push_back(Work::Fetch(from));
         }
         queue_by_size(&mut inbound.fetching, (receive, request.wanted), |&(_, size)| size);
+    }
+
+    /// Copies a receive's next piece, if it has matched a send of this process.
+    fn copy_from_own_send(&mut self, me: Peer, receive: RequestId) {
+        let request = &mut self.requests[receive];
+        let (start, send) = (request.stored, request.transfer().send);
+        let (into, wanted) = (request.buffer.clone(), request.wanted);
+        let sent = send.and_then(|send| self.requests.pending(send));
+        let is_readable =
+            |it: &&mut Request| it.transfer.as_ref().is_none_or(|it| !it.on_device.has_failed());
+        let Some(sent) = sent.filter(is_readable) else { return self.ask_for_packets(receive) };
+        let is_on_device = into.is_on_device() || sent.buffer.is_on_device();
+        let piece = start..if is_on_device { wanted } else { wanted.min(start + LONGEST_TURN) };
+        let copy = || into.slice(piece.clone()).copy_from(&sent.buffer.slice(piece.clone()));
+        if let failure @ Err(_) = settled(copy) {
+            return self.end_receive(receive, failure);
+        }
+        if start == 0 && piece.end < wanted {
+            self.attend_to(me, receive, Fetch::Own);
+        }
+        self.count_as_stored(receive, piece.len());
     }
 
     /// Sends the CTS, for all that the receive has not stored and that is not on its way.
