@@ -30,6 +30,7 @@ impl Packing {
     }
 
     /// Stores `data` at `position` in the dense buffer `packed`, and returns the next position.
+    #[inline(always)]
     pub fn pack(
         self,
         data: &Buffer,
@@ -52,6 +53,7 @@ impl Packing {
     }
 
     /// The inverse of [`pack`](Self::pack).
+    #[inline(always)]
     pub fn unpack(
         self,
         data: &Buffer,
@@ -76,6 +78,7 @@ impl Packing {
     }
 }
 
+#[inline(always)]
 fn place(len: usize, packed: &Buffer, position: i64) -> Result<Range<usize>> {
     let start = usize::try_from(position)
         .map_err(|_| error!(Arg, "the position, {position}, is negative; start with 0"))?;

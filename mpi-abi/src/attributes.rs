@@ -129,17 +129,20 @@ fn live_key<K: Kind>(abi: &Abi, number: i32) -> Result<Arc<Key>> {
     })
 }
 
-fn find(id: u64, number: i32) -> Option<Attribute> {
-    let all = ATTRIBUTES.lock();
-    all.in_order.get(&(id, *all.serials.get(&(id, number))?)).cloned()
-}
-
-/// The attribute, if it is there; a freed key still serves to reach the attributes that have it.
-fn find_checked<K: Kind>(abi: &Abi, object: Handle<K>, number: i32) -> Result<Option<Attribute>> {
-    match find(object.id(), number) {
-        None => live_key::<K>(abi, number).map(|_| None),
-        found => Ok(found),
+/// What `look` sees of the attribute, if it is there. A freed key still serves to reach the
+/// attributes that have it.
+fn find<K: Kind, R>(
+    abi: &Abi,
+    (object, number): (Handle<K>, i32),
+    look: impl FnOnce(&Attribute) -> R,
+) -> Result<Option<R>> {
+    let (all, id) = (ATTRIBUTES.lock(), object.id());
+    let seen = all.serials.get(&(id, number)).map(|&serial| look(&all.in_order[&(id, serial)]));
+    drop(all);
+    if seen.is_none() {
+        live_key::<K>(abi, number)?;
     }
+    Ok(seen)
 }
 
 /// Replaces any that a callback has set meanwhile.
@@ -164,7 +167,7 @@ fn newest(id: u64) -> Option<Attribute> {
 }
 
 pub fn get<K: Kind>(call: &Call, object: Handle<K>, key: i32) -> Result<Option<usize>> {
-    Ok(find_checked(call.abi, object, key)?.map(|it| it.value.seen_from(call.language)))
+    find(call.abi, (object, key), |it| it.value.seen_from(call.language))
 }
 
 pub fn set<K: Kind>(call: &Call, object: Handle<K>, number: i32, value: usize) -> Result<()> {
@@ -175,7 +178,8 @@ pub fn set<K: Kind>(call: &Call, object: Handle<K>, number: i32, value: usize) -
 }
 
 pub fn delete<K: Kind>(call: &Call, object: Handle<K>, key: i32) -> Result<()> {
-    find_checked(call.abi, object, key)?.map_or(Ok(()), |found| remove(call, object, &found))
+    find(call.abi, (object, key), Attribute::clone)?
+        .map_or(Ok(()), |found| remove(call, object, &found))
 }
 
 /// Deletes an object's attributes, newest first, and stops at a callback that fails.

@@ -7,6 +7,8 @@ use crate::prelude::*;
 /// [`Packing::pack`] or [`Packing::unpack`].
 type Direction = fn(Packing, &Buffer, &Datatype, &Buffer, i64) -> Result<usize>;
 
+/// Programs pack their values one by one, so each caller gets a copy without the other cases.
+#[inline(always)]
 fn transfer(
     copy: Direction,
     packing: Packing,
