@@ -8,6 +8,7 @@
 # make simulate SEEDS=0..100000  run random programs on simulated ranks; see docs/simulation.md
 # make simulate-deaths SEEDS=0..100000  the same with ranks that die, and survivors that go on
 # make simulate-scale       model the collectives on up to 16,384 ranks
+# make simulate-links       model long collectives on 16,384 ranks, which takes an hour
 # make test-torch           follow the guide to training, with PyTorch from PyPI
 # make test-hwloc           test the launcher's hwloc feature, which needs libhwloc-dev
 # make test-rdma            test InfiniBand and RoCE in an emulated guest; see docs/rdma.md
@@ -181,7 +182,7 @@ test:
 	$(CARGO) test --workspace --features rust-features --test rust_features
 	RUSTFLAGS="--cfg loom" $(CARGO) test --target-dir "$(CARGO_TARGET_DIR)/loom" $(addprefix -p candor-,btl pml watch loom) --lib loom
 
-.PHONY: simulate simulate-deaths simulate-scale
+.PHONY: simulate simulate-deaths simulate-scale simulate-links
 SEEDS ?= 0..100000
 simulator := $(CARGO) test --profile simulation -p candor-tests --test simulated_jobs -- --nocapture
 simulate:
@@ -191,7 +192,10 @@ simulate-deaths:
 	SIMULATOR_SEEDS="$(SEEDS)" $(simulator) --ignored chosen_deaths
 
 simulate-scale:
-	$(simulator) --include-ignored --test-threads 1 --skip seeds
+	$(simulator) --include-ignored --test-threads 1 --skip seeds --skip on_16384_ranks_too
+
+simulate-links:
+	$(simulator) --ignored on_16384_ranks_too
 
 # Some jobs end before their fault.
 FAULT_SEEDS ?= 0..1075

@@ -118,6 +118,13 @@ impl Reduction {
         Self { method, element: datatype.size().max(1) }
     }
 
+    /// A sum of words that algorithms treat like the real one, but that touches no memory. With it a
+    /// simulator can time long vectors on thousands of ranks.
+    pub fn simulated() -> Self {
+        let method = Method::Kernel(Predefined::Sum, Primitive::Uint64, |_, _, _, _| {});
+        Self { method, element: size_of::<u64>() }
+    }
+
     /// What [`new`](Self::new) would make it from.
     pub fn parts(&self) -> (Operator, Datatype) {
         match &self.method {

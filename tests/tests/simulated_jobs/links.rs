@@ -1,6 +1,6 @@
 //! Long collectives on several hosts, against the time that the busiest link needs for its bytes.
 
-use candor_tests::simulator::Machine;
+use candor_tests::simulator::{Machine, heap};
 
 use crate::program::Kind::{self, *};
 use crate::timed::{Bytes, measure};
@@ -46,12 +46,31 @@ fn long_data_crosses_each_link_once() {
 }
 
 #[test]
+fn large_hosts_keep_up_with_their_links() {
+    let ratios = ratios(&[Reduce, Allreduce, ReduceScatter], Machine::TCP, (2, 32), 8 * MIB);
+    assert!(ratios.iter().all(|ratio| (1.0..1.3).contains(ratio)), "{ratios:?}");
+}
+
+#[test]
 #[ignore = "for `make simulate-scale`"]
 fn long_collectives_are_near_the_limit_of_the_links() {
     println!("\n{LONG:?}");
-    for (layout, bytes) in [((4, 3), 3 * MIB), ((16, 8), 16 * MIB), ((64, 4), 32 * MIB)] {
+    for (layout, bytes) in
+        [((4, 3), 3 * MIB), ((16, 8), 16 * MIB), ((64, 4), 32 * MIB), ((4, 64), 32 * MIB)]
+    {
         assert!(ratios(&LONG, Machine::TCP, layout, bytes).iter().all(|&ratio| ratio < 1.3));
         // There the copies within a host are slower than the link.
         ratios(&LONG, Machine::RDMA, layout, bytes);
     }
+}
+
+/// A scan's data has to pass all ranks in turn, and so many take longer than its bytes.
+#[test]
+#[ignore = "for `make simulate-links`"]
+fn on_16384_ranks_too() {
+    // SAFETY: the wire is hollow, and the simulation has this thread to itself.
+    unsafe { heap::share_copies() };
+    println!("\n{LONG:?}");
+    let ratios = ratios(&LONG, Machine::TCP, (512, 32), 64 * MIB);
+    assert!(LONG.iter().zip(ratios).all(|(kind, ratio)| matches!(kind, Scan) || ratio < 1.3));
 }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use candor_coll::Reduction;
 use candor_core::collective::{
     Allgather, Allreduce, Alltoall, Barrier, Bcast, Blocks, Gather, Label, Reduce, ReduceScatter,
     Root, Scan, Scatter,
@@ -120,7 +121,9 @@ impl Bench {
         let [sent, received] = self.blocks(kind).map(|count| 0..count as u64);
         let input = Words::new(&sent.map(|block| word(me, block)).collect::<Vec<_>>(), 1);
         let output = Words::new(&received.clone().map(|_| word(me, 0)).collect::<Vec<_>>(), 1);
-        self.call(|world| run(world, kind, [input.all(), output.all()], WORD));
+        self.call(|world| {
+            run(world, kind, [input.all(), output.all()], WORD, Operator::Sum.reduction(1))
+        });
         let expected = received.map(|block| match kind {
             Kind::Gather | Kind::Allgather => word(block, 0),
             Kind::Scatter => word(0, me),
@@ -140,12 +143,12 @@ impl Bench {
         // SAFETY: the memory outlives the job, and nobody minds what it holds.
         let [input, output] =
             unsafe { [Buffer::bytes(start, sent), Buffer::bytes(start.add(sent), received)] };
-        let reduction = Operator::Sum.reduction(1);
+        let reduction = Reduction::simulated();
         // Messages that pass blocks on say which they hold, or how long each is.
         let passes_blocks_on = matches!(kind, Kind::Gather | Kind::Scatter)
             || kind == Kind::Alltoall && self.world.size() <= 256;
         self.timed(!passes_blocks_on, |world| match algorithm {
-            None => run(world, kind, [input, output], each),
+            None => run(world, kind, [input, output], each, reduction),
             Some(algorithm) => {
                 let call = Forced { algorithm, input, output, each, root: 0, reduction };
                 world.run(&call, Label::program(Some(candor_pml::Primitive::Uint64)))
@@ -162,12 +165,14 @@ impl Bench {
     }
 }
 
-fn run(world: &Communicator, kind: Kind, [input, recv]: [Buffer; 2], each: usize) -> Result<()> {
-    let (label, root, reduction) = (
-        Label::program(Some(candor_pml::Primitive::Uint64)),
-        Root::Rank(0),
-        Operator::Sum.reduction(1),
-    );
+fn run(
+    world: &Communicator,
+    kind: Kind,
+    [input, recv]: [Buffer; 2],
+    each: usize,
+    reduction: Reduction,
+) -> Result<()> {
+    let (label, root) = (Label::program(Some(candor_pml::Primitive::Uint64)), Root::Rank(0));
     let [inputs, outputs] = [&input, &recv].map(|it| Blocks::Even { whole: it.clone(), each });
     let send = Some(input.clone());
     match kind {
