@@ -5,9 +5,9 @@
 #![expect(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::prelude::*;
 
@@ -75,10 +75,11 @@ impl Keys {
 }
 
 static KEYS: Mutex<Keys> = Mutex::new(Keys { next: FIRST_KEY, live: BTreeMap::new() });
-static ATTRIBUTES: Mutex<Attributes> =
-    Mutex::new(Attributes { in_order: BTreeMap::new(), serials: BTreeMap::new(), next: 0 });
+/// Until the first is set, making and freeing objects takes no lock for them.
+static ATTRIBUTES: OnceLock<Mutex<Attributes>> = OnceLock::new();
 
 /// Those of all objects. Their serial numbers give the order in which they were set.
+#[derive(Default)]
 struct Attributes {
     /// By object id and serial number.
     in_order: BTreeMap<(u64, u64), Attribute>,
@@ -88,6 +89,10 @@ struct Attributes {
 }
 
 impl Attributes {
+    fn lock() -> MutexGuard<'static, Self> {
+        ATTRIBUTES.get_or_init(Mutex::default).lock()
+    }
+
     fn of(&self, id: u64) -> impl DoubleEndedIterator<Item = &Attribute> {
         self.in_order.range((id, 0)..=(id, u64::MAX)).map(|(_, attribute)| attribute)
     }
@@ -136,7 +141,7 @@ fn find<K: Kind, R>(
     (object, number): (Handle<K>, i32),
     look: impl FnOnce(&Attribute) -> R,
 ) -> Result<Option<R>> {
-    let (all, id) = (ATTRIBUTES.lock(), object.id());
+    let (all, id) = (Attributes::lock(), object.id());
     let seen = all.serials.get(&(id, number)).map(|&serial| look(&all.in_order[&(id, serial)]));
     drop(all);
     if seen.is_none() {
@@ -147,7 +152,7 @@ fn find<K: Kind, R>(
 
 /// Replaces any that a callback has set meanwhile.
 fn attach(id: u64, attribute: Attribute) {
-    let all = &mut *ATTRIBUTES.lock();
+    let all = &mut *Attributes::lock();
     all.next += 1;
     if let Some(replaced) = all.serials.insert((id, attribute.key.number), all.next) {
         all.in_order.remove(&(id, replaced));
@@ -156,14 +161,14 @@ fn attach(id: u64, attribute: Attribute) {
 }
 
 fn detach(id: u64, number: i32) {
-    let mut all = ATTRIBUTES.lock();
+    let mut all = Attributes::lock();
     if let Some(serial) = all.serials.remove(&(id, number)) {
         all.in_order.remove(&(id, serial));
     }
 }
 
 fn newest(id: u64) -> Option<Attribute> {
-    ATTRIBUTES.lock().of(id).next_back().cloned()
+    ATTRIBUTES.get()?.lock().of(id).next_back().cloned()
 }
 
 pub fn get<K: Kind>(call: &Call, object: Handle<K>, key: i32) -> Result<Option<usize>> {
@@ -205,7 +210,8 @@ fn remove<K: Kind>(call: &Call, object: Handle<K>, attribute: &Attribute) -> Res
 }
 
 pub(crate) fn copy<K: Kind>(call: &Call, original: Handle<K>, duplicate: Handle<K>) -> Result<()> {
-    let attributes: Vec<_> = ATTRIBUTES.lock().of(original.id()).cloned().collect();
+    let Some(all) = ATTRIBUTES.get() else { return Ok(()) };
+    let attributes: Vec<_> = all.lock().of(original.id()).cloned().collect();
     for attribute in attributes {
         let (code, copied) = attribute.call_copy(original);
         call.check_callback("attribute's copy function", code)?;

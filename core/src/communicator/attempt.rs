@@ -4,9 +4,9 @@
 //! wait on a communicator or a window that it has dropped or has never got. So all that are made
 //! from a communicator since its first attempt, however indirectly, are revoked with it.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use candor_pml::Result;
 use parking_lot::Mutex;
@@ -26,7 +26,7 @@ pub enum Attempted {
 #[derive(Default)]
 pub(super) struct Attempts {
     /// The ids of the communicators with attempts from which this one descends, or which it is.
-    forebears: Mutex<Vec<u128>>,
+    forebears: OnceLock<Mutex<Vec<u128>>>,
     /// It changes under the lock of the recovery's state.
     revokes_at_death: AtomicBool,
 }
@@ -37,7 +37,7 @@ impl Communicator {
     /// no revocation comes too late.
     pub fn begin_attempt(&self, revokes_at_death: bool) {
         if !self.descends_from(self.id()) {
-            self.survival.attempts.forebears.lock().push(self.id());
+            self.survival.attempts.forebears.get_or_init(Mutex::default).lock().push(self.id());
         }
         let mut survivor = self.runtime.survivor();
         self.survival.attempts.revokes_at_death.store(revokes_at_death, Relaxed);
@@ -69,14 +69,14 @@ impl Communicator {
     }
 
     pub(super) fn descends_from(&self, id: u128) -> bool {
-        self.survival.attempts.forebears.lock().contains(&id)
+        self.survival.attempts.forebears.get().is_some_and(|all| all.lock().contains(&id))
     }
 
     /// For a communicator that has just been made from this one, and has its id.
     pub(crate) fn beget(&self, child: Arc<Self>) -> Arc<Self> {
-        let forebears = self.survival.attempts.forebears.lock().clone();
-        if !forebears.is_empty() {
-            *child.survival.attempts.forebears.lock() = forebears;
+        if let Some(forebears) = self.survival.attempts.forebears.get() {
+            let forebears = forebears.lock().clone();
+            *child.survival.attempts.forebears.get_or_init(Mutex::default).lock() = forebears;
             child.catch_up_with(self);
         }
         child

@@ -3,8 +3,8 @@
 #![expect(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::{LazyLock, OnceLock};
 
 use parking_lot::Mutex;
 use raw::settings::{OnError, Settings};
@@ -14,8 +14,9 @@ use crate::objects::errhandler::{Action, Errhandler};
 use crate::prelude::*;
 use crate::process;
 
-/// The handlers that were set or inherited, by their objects' ids.
-static ASSIGNED: Mutex<BTreeMap<u64, ErrhandlerHandle>> = Mutex::new(BTreeMap::new());
+/// The handlers that were set or inherited, by their objects' ids. Until there is one, making and
+/// freeing objects takes no lock for them.
+static ASSIGNED: OnceLock<Mutex<BTreeMap<u64, ErrhandlerHandle>>> = OnceLock::new();
 
 /// It applies before the runtime has read the settings, which is where a bad value is reported.
 pub(crate) static INITIAL: LazyLock<OnError> = LazyLock::new(|| {
@@ -23,7 +24,7 @@ pub(crate) static INITIAL: LazyLock<OnError> = LazyLock::new(|| {
 });
 
 fn assigned(id: u64) -> Option<ErrhandlerHandle> {
-    ASSIGNED.lock().get(&id).copied()
+    ASSIGNED.get()?.lock().get(&id).copied()
 }
 
 pub fn is_assigned(subject: Subject) -> bool {
@@ -58,7 +59,7 @@ pub fn check<K: Kind>(handler: ErrhandlerHandle) -> Result<()> {
 pub fn assign<K: Kind>(object: Handle<K>, handler: ErrhandlerHandle) -> Result<()> {
     check::<K>(handler)?;
     handler.get()?.references.fetch_add(1, Relaxed);
-    let previous = ASSIGNED.lock().insert(object.id(), handler);
+    let previous = ASSIGNED.get_or_init(Mutex::default).lock().insert(object.id(), handler);
     previous.into_iter().for_each(release);
     Ok(())
 }
@@ -66,7 +67,7 @@ pub fn assign<K: Kind>(object: Handle<K>, handler: ErrhandlerHandle) -> Result<(
 /// An object's handler, as a handle that the user must free.
 pub fn lend<K: Kind>(object: Handle<K>) -> Result<ErrhandlerHandle> {
     // The lock keeps another thread from replacing and dropping the handler meanwhile.
-    let assigned = ASSIGNED.lock();
+    let assigned = ASSIGNED.get_or_init(Mutex::default).lock();
     let handler = assigned.get(&object.id()).copied().unwrap_or(initial(K::CLASS));
     let counts = handler.get()?;
     counts.held.fetch_add(1, Relaxed);
@@ -86,7 +87,7 @@ pub fn give_back(handler: ErrhandlerHandle) -> Result<()> {
 
 /// For an object whose handle has ended.
 pub fn forget(id: u64) {
-    let previous = ASSIGNED.lock().remove(&id);
+    let previous = ASSIGNED.get().and_then(|all| all.lock().remove(&id));
     previous.into_iter().for_each(release);
 }
 
