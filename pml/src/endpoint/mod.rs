@@ -124,6 +124,7 @@ impl Endpoint {
     pub fn set_threaded(&self) {
         self.inner.engage();
         self.has_concurrent_callers.store(true, Relaxed);
+        self.inner.lock().engine.state.is_threaded = true;
     }
 
     /// Whether another thread may be using it: one of the program's, or the progress thread.

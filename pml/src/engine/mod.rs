@@ -71,6 +71,8 @@ pub struct State {
     has_had_failure: bool,
     pub mail: news::Mail,
     eager_budget: usize,
+    /// Other threads of the program may be waiting for the engine.
+    pub is_threaded: bool,
     /// Bytes since the last poll, towards [`POLL_BUDGET`].
     unpolled: usize,
     /// This poll has brought work, or filled the last posted receive. What follows may be for the

@@ -46,6 +46,7 @@ fn one_pass_moves_only_a_part_of_a_long_message() {
     for receiver in [0, 1] {
         let cluster = Cluster::new(2, conditions);
         let (sender, values) = (cluster.endpoint(1), vector([0, 0], 16 * MIB / WORD));
+        sender.set_threaded();
         let [from, into] = [Words::placed(&values, 1, false), Words::blank(values.len(), 1)];
         let envelope = Envelope { context: CONTEXT, source: 1, tag: 0 };
         cluster.endpoint(receiver).start_recv(Incoming::new(pattern(0), &into.all()));

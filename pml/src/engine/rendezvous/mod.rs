@@ -152,7 +152,7 @@ impl State {
         queue_by_size(&mut inbound.fetching, (receive, request.wanted), |&(_, size)| size);
     }
 
-    /// Copies a receive's next piece, if it has matched a send of this process.
+    /// For a receive that has matched a send of this process. Among threads it copies only a piece.
     fn copy_from_own_send(&mut self, me: Peer, receive: RequestId) {
         let request = &mut self.requests[receive];
         let (start, send) = (request.stored, request.transfer().send);
@@ -161,8 +161,8 @@ impl State {
         let is_readable =
             |it: &&mut Request| it.transfer.as_ref().is_none_or(|it| !it.on_device.has_failed());
         let Some(sent) = sent.filter(is_readable) else { return self.ask_for_packets(receive) };
-        let is_on_device = into.is_on_device() || sent.buffer.is_on_device();
-        let piece = start..if is_on_device { wanted } else { wanted.min(start + LONGEST_TURN) };
+        let is_whole = !self.is_threaded || into.is_on_device() || sent.buffer.is_on_device();
+        let piece = start..if is_whole { wanted } else { wanted.min(start + LONGEST_TURN) };
         let copy = || into.slice(piece.clone()).copy_from(&sent.buffer.slice(piece.clone()));
         if let failure @ Err(_) = settled(copy) {
             return self.end_receive(receive, failure);
