@@ -106,6 +106,7 @@ fn the_driver_is_used_as_promised() {
         ("", "two_gpus"),
         ("", "flushing"),
         ("", "rare_failures"),
+        ("--mca btl tcp,self", "failed_accesses"),
         ("", "asserted_kinds"),
         ("--mca cuda_ipc off", "long_messages"),
         ("--mca cuda_ipc off", "staging"),

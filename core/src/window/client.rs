@@ -79,24 +79,32 @@ impl Messages<'_> {
         reply: Option<&Buffer>,
     ) -> Result<()> {
         (command.description_len, command.data_len) = (description.len(), data.len());
-        (command.wants_reply, self.has_reply) = (reply.is_some(), reply.is_some());
-        self.commands += 1;
-        let mut message = command.header();
-        if command.is_inline() {
+        command.wants_reply = reply.is_some();
+        let (mut message, is_inline) = (command.header(), command.is_inline());
+        if is_inline {
             message.extend_from_slice(description);
             data.append_to(&mut message)?;
-            self.send_owned(Tag::Command, message)?;
-        } else {
-            self.send_owned(Tag::Command, message)?;
-            if !description.is_empty() {
-                self.send_owned(Tag::Attachment, description.to_vec())?;
-            }
-            if !data.is_empty() {
-                self.await_also(Tag::Attachment.line(self.comm, self.to).start_send(data)?, 0);
-            }
         }
+        self.send_owned(Tag::Command, message)?;
+        (self.commands, self.has_reply) = (self.commands + 1, reply.is_some());
+        let attached = if is_inline { Ok(()) } else { self.attach(description, data) };
         if let Some(into) = reply {
             self.await_also(Some(Tag::Reply.line(self.comm, self.to).start_recv(into)), into.len());
+        }
+        attached
+    }
+
+    fn attach(&mut self, description: &[u8], data: &Buffer) -> Result<()> {
+        if !description.is_empty() {
+            self.send_owned(Tag::Attachment, description.to_vec())?;
+        }
+        if data.is_empty() {
+            return Ok(());
+        }
+        match Tag::Attachment.line(self.comm, self.to).start_send(data) {
+            Ok(request) => self.await_also(request, 0),
+            // The target must not wait for ever for data that a GPU has failed to give.
+            Err(error) => return self.send_owned(Tag::Attachment, Vec::new()).and(Err(error)),
         }
         Ok(())
     }

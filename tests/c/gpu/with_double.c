@@ -334,6 +334,31 @@ static void rare_failures(void) {
     MPI_File_close(&file);
 }
 
+/* An access that the origin's GPU has failed holds up neither its epoch nor a later one. */
+static void failed_accesses(void) {
+    static int memory[LONG / 4];
+    MPI_Win window;
+    MPI_Group world, other;
+    MPI_Comm_group(WORLD, &world);
+    MPI_Group_incl(world, 1, &(int){!world_rank}, &other);
+    MPI_Win_create(memory, LONG, 1, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
+    char *data = allocate(DEVICE, LONG);
+    for (int round = 0; round < 6; round++) {
+        int count = (round < 3 ? SHORT : LONG) / 4, is_spoilt = round % 3 < 2, to = !world_rank, code;
+        MPI_Win_post(other, 0, window), MPI_Win_start(other, 0, window);
+        if (is_spoilt) fail("cuEventRecord", ILLEGAL_ADDRESS, 0);
+        if (round % 3 == 0) code = MPI_Accumulate(data, count, MPI_INT, to, 0, count, MPI_INT, MPI_SUM, window);
+        else if (is_spoilt) code = MPI_Put(data, count, MPI_INT, to, 0, count, MPI_INT, window);
+        else code = MPI_Put(&round, 1, MPI_INT, to, 0, 1, MPI_INT, window);
+        code |= MPI_Win_complete(window);
+        CHECK_EQ(code != MPI_SUCCESS, is_spoilt);
+        CHECK_EQ(MPI_Win_wait(window), MPI_SUCCESS);
+        CHECK_EQ(memory[0], round < 2 ? 0 : round < 5 ? 2 : 5);
+    }
+    MPI_Win_free(&window);
+}
+
 /* For RDMA: long messages that an adapter can take at both ends, at one, or at neither. */
 static void long_messages(void) {
     for (int round = 0; round < 2; round++) exchange_once(DEVICE, DEVICE, CHUNKED + 12);
@@ -439,6 +464,7 @@ int main(int argc, char **argv) {
     SCENARIO(flushing);
     SCENARIO(failures);
     SCENARIO(rare_failures);
+    SCENARIO(failed_accesses);
     SCENARIO(long_messages);
     SCENARIO(failed_copies);
     SCENARIO(kinds);
