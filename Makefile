@@ -194,8 +194,9 @@ simulate-deaths:
 simulate-scale:
 	$(simulator) --include-ignored --test-threads 1 --skip seeds --skip on_16384_ranks_too
 
+COLLECTIVES ?= Bcast Allgather ReduceScatter Allreduce Reduce
 simulate-links:
-	$(simulator) --ignored on_16384_ranks_too
+	for name in $(COLLECTIVES); do SIMULATOR_COLLECTIVE=$$name $(simulator) --ignored on_16384_ranks_too || exit; done
 
 # Some jobs end before their fault.
 FAULT_SEEDS ?= 0..1075

@@ -6,7 +6,7 @@ use crate::program::Kind::{self, *};
 use crate::timed::{Bytes, measure};
 
 const MIB: usize = 1 << 20;
-const LONG: [Kind; 6] = [Bcast, Reduce, Allreduce, Allgather, ReduceScatter, Scan];
+static LONG: [Kind; 6] = [Bcast, Reduce, Allreduce, Allgather, ReduceScatter, Scan];
 
 /// The time of each collective on a vector of so many bytes, as a multiple of its limit.
 fn ratios(
@@ -64,13 +64,13 @@ fn long_collectives_are_near_the_limit_of_the_links() {
     }
 }
 
-/// A scan's data has to pass all ranks in turn, and so many take longer than its bytes.
+/// A simulation never gives its memory back, so each collective gets a process of its own.
 #[test]
 #[ignore = "for `make simulate-links`"]
 fn on_16384_ranks_too() {
+    let name = std::env::var("SIMULATOR_COLLECTIVE").expect("make sets it");
+    let kind = LONG.iter().find(|kind| format!("{kind:?}") == name).expect("it is in `LONG`");
     // SAFETY: the wire is hollow, and the simulation has this thread to itself.
     unsafe { heap::share_copies() };
-    println!("\n{LONG:?}");
-    let ratios = ratios(&LONG, Machine::TCP, (512, 32), 64 * MIB);
-    assert!(LONG.iter().zip(ratios).all(|(kind, ratio)| matches!(kind, Scan) || ratio < 1.3));
+    assert!(ratios(std::slice::from_ref(kind), Machine::TCP, (512, 32), 64 * MIB)[0] < 1.3);
 }
