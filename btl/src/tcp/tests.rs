@@ -11,6 +11,7 @@ use proptest::test_runner::RngSeed;
 use super::frame::{Decoder, Stop};
 use super::*;
 use crate::FIRST_PIECE;
+use crate::{Body, Packet, Sent, Sink, Transport};
 
 const SECRET: Secret = [7; 32];
 const LIMIT: Duration = Duration::from_secs(30);
