@@ -194,7 +194,7 @@ simulate-deaths:
 simulate-scale:
 	$(simulator) --include-ignored --test-threads 1 --skip seeds --skip on_16384_ranks_too
 
-COLLECTIVES ?= Bcast Allgather ReduceScatter Allreduce Reduce
+COLLECTIVES ?= Bcast Allgather Allreduce Reduce ReduceScatter
 simulate-links:
 	for name in $(COLLECTIVES); do SIMULATOR_COLLECTIVE=$$name $(simulator) --ignored on_16384_ranks_too || exit; done
 

@@ -73,6 +73,5 @@ fn on_16384_ranks_too() {
     // SAFETY: the wire is hollow, and the simulation has this thread to itself.
     unsafe { heap::share_copies() };
     let ratio = ratios(std::slice::from_ref(kind), Machine::TCP, (512, 32), 64 * MIB)[0];
-    // The goal is 1.3 for all. The manual says why one misses it.
-    assert!(ratio < if matches!(kind, ReduceScatter) { 1.4 } else { 1.3 });
+    assert!(ratio < 1.3, "{name} takes {ratio:.2} times the limit");
 }
